@@ -1,0 +1,247 @@
+package wal
+
+import (
+	"context"
+	"encoding/binary"
+	"hash/crc32"
+)
+
+// chain is the running CRC before a record.
+type chain struct {
+	crc      uint32
+	known    bool // some record states it
+	verified bool // and data bears that out
+}
+
+// scanner reads the records of one segment in order.
+type scanner struct {
+	window
+	pooled   *[windowSize]byte
+	name     string
+	offset   int64
+	chain    chain
+	record   Record
+	damage   []Damage // found since the last record
+	dataEnd  int64    // of the last record or damage
+	repairer int64    // bytes that attempts at repair may still read
+}
+
+func newScanner(s Segment, offset int64, before chain) *scanner {
+	pooled := windows.Get().(*[windowSize]byte)
+	return &scanner{
+		window: window{file: s.Data, size: s.Size, space: pooled[:]},
+		pooled: pooled, name: s.Name, offset: offset, chain: before, repairer: 32 * s.Size,
+	}
+}
+
+func (s *scanner) close() { windows.Put(s.pooled) }
+
+// Scan calls onRecord for each record and onDamage for each damaged stretch, in
+// file order. A repaired record follows its damage. Preallocated zeros are
+// neither. It fails only if ctx ends or a callback fails.
+func (s Segment) Scan(ctx context.Context, onRecord func(*Record) error, onDamage func(Damage) error) error {
+	sc := newScanner(s, 0, chain{})
+	defer sc.close()
+	return sc.run(ctx, onRecord, onDamage)
+}
+
+func (s *scanner) run(ctx context.Context, onRecord func(*Record) error, onDamage func(Damage) error) error {
+	for n := 0; ; n++ {
+		if n%256 == 0 && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		found := s.next()
+		for _, d := range s.damage {
+			if err := onDamage(d); err != nil {
+				return err
+			}
+		}
+		if !found {
+			return nil
+		}
+		if err := onRecord(&s.record); err != nil {
+			return err
+		}
+	}
+}
+
+// next moves to the next record that can be read.
+func (s *scanner) next() bool {
+	s.damage = s.damage[:0]
+	for s.offset < s.size {
+		h, framed := parseFrame(s.at(s.offset, wordSize+maxHeader))
+		framed = framed && s.offset+wordSize+h.length() <= s.size
+		if framed && s.readFrame(h) || s.repair(h, framed) {
+			return true
+		}
+		if framed {
+			s.skipFrame(h)
+		} else {
+			s.skipGarbage()
+		}
+	}
+	return false
+}
+
+func (s *scanner) dataOf(h header) []byte { return s.at(s.offset+wordSize+h.size, h.dataSize) }
+
+// readFrame accepts the frame at the offset if it is sound.
+func (s *scanner) readFrame(h header) bool {
+	if s.offset == 0 && h.dataSize == 0 {
+		return s.readSeed(h)
+	}
+	if h.dataSize == 0 {
+		return false
+	}
+	if !s.chain.known {
+		from, to := s.offset+wordSize, s.offset+wordSize+h.length()
+		return !s.hasZeroSector(from, to) && !s.failedWithin(from, to) && s.accept(h, s.dataOf(h), Salvaged, "")
+	}
+	data := s.dataOf(h)
+	return crc32.Update(s.chain.crc, castagnoli, data) == h.crc && s.accept(h, data, Verified, "")
+}
+
+// readSeed reads the crc record that opens a segment.
+func (s *scanner) readSeed(h header) bool {
+	s.record = Record{Position: Position{s.name, 0}, Size: h.frame(), Type: CRCRecord, CRC: h.crc, Trust: Verified}
+	if h.recordType != CRCRecord {
+		s.damage = append(s.damage, Damage{Position: s.record.Position, Length: h.frame(), Kind: BadRecord, Repaired: true})
+		s.record.Trust = Repaired
+	}
+	s.chain = chain{crc: h.crc, known: true, verified: h.crc == 0}
+	s.offset, s.dataEnd = h.frame(), h.frame()
+	return true
+}
+
+// accept makes data the current record, unless it is no kind of record.
+func (s *scanner) accept(h header, data []byte, trust Trust, mended DamageKind) bool {
+	r := &s.record
+	if !r.fields.parse(data) {
+		return false
+	}
+	const seedFrame = 16
+	if r.Type = r.fields.typeOf(h.recordType, s.offset == seedFrame); r.Type == 0 {
+		return false
+	}
+	if r.Type != h.recordType && mended == "" {
+		if trust == Salvaged {
+			return false
+		}
+		trust, mended = Repaired, BadRecord
+	}
+	r.Position, r.Size, r.CRC, r.Data, r.Trust, r.before = Position{s.name, s.offset}, h.frame(), h.crc, data, trust, s.chain
+	if mended != "" {
+		s.damage = append(s.damage, Damage{Position: r.Position, Length: r.Size, Kind: mended, Repaired: true})
+	}
+	s.chain = chain{crc: h.crc, known: true, verified: trust != Salvaged}
+	s.offset += r.Size
+	s.dataEnd = s.offset
+	return true
+}
+
+// skipFrame gives up on a record whose frame is in place. The CRC that it
+// states can still verify the next one.
+func (s *scanner) skipFrame(h header) {
+	d := Damage{Length: h.frame(), Kind: CRCMismatch}
+	if s.chain.known && crc32.Update(s.chain.crc, castagnoli, s.dataOf(h)) == h.crc {
+		d.Kind = BadRecord
+	}
+	if h.recordType == EntryRecord || h.dataSize > 32 && h.recordType != SnapshotRecord {
+		d.MaxEntries = 1
+	}
+	if next, end := s.findFrame(s.offset + d.Length); next < 0 && end <= s.offset+d.Length && s.isTorn() {
+		d.Kind = TornTail
+	}
+	s.chain = chain{crc: h.crc, known: true}
+	s.note(d)
+}
+
+// skipGarbage moves past bytes that are not a frame.
+func (s *scanner) skipGarbage() {
+	from := s.offset + wordSize
+	if h, ok := parseFrame(s.at(s.offset, wordSize+maxHeader)); ok {
+		// The file ends inside this record. Its value may hold anything, even frames.
+		s.note(Damage{Length: min(h.frame(), s.size-s.offset), Kind: TornTail, MaxEntries: 1})
+		return
+	}
+	zeroWord := allZero(s.at(s.offset, wordSize))
+	next, end := s.findFrame(from)
+	if next < 0 && end == from && zeroWord {
+		s.offset = s.size // preallocated
+		return
+	}
+	d := Damage{Length: min(max(next, end), s.size) - s.offset, Kind: BadFrame}
+	d.MaxEntries = d.Length / minEntryFrame
+	length, plausible := parseWord(s.at(s.offset, wordSize))
+	switch {
+	case zeroWord:
+		d.Kind = Zeroed
+	case next >= 0:
+	case s.offset+wordSize > s.size,
+		plausible && d.Length <= wordSize+padded(length) && (d.Length <= wordSize+maxHeader || s.isTorn()):
+		d.Kind, d.MaxEntries = TornTail, 1
+	default:
+		d.MaxEntries = Unbounded
+	}
+	if next < 0 && d.Kind == Zeroed {
+		d.MaxEntries++ // the last record may end in zeros
+	}
+	s.chain = chain{}
+	s.note(d)
+}
+
+// isTorn reports whether the record at the offset runs into zeros.
+func (s *scanner) isTorn() bool {
+	length, _ := parseWord(s.at(s.offset, wordSize))
+	from := s.offset + wordSize
+	to := min(from+length, s.size)
+	return allZero(s.at(to-1, 1)) || s.hasZeroSector(from, to)
+}
+
+// findFrame returns the offset of the first frame at or after from, or -1, and
+// the end of the non-zero bytes before it.
+func (s *scanner) findFrame(from int64) (next, end int64) {
+	end = from
+	for at := from; at < s.size; {
+		block := s.at(at, blockSize+wordSize+maxHeader)
+		n := min(len(block), blockSize)
+		if allZero(block[:n]) {
+			at = nextData(s.file, at+int64(n))
+			continue
+		}
+		for i := 0; i < n; i += wordSize {
+			if i+wordSize <= n && binary.LittleEndian.Uint64(block[i:]) == 0 {
+				continue
+			}
+			if _, ok := parseFrame(block[i:]); ok {
+				return at + int64(i), end
+			}
+			if !allZero(block[i:min(i+wordSize, n)]) {
+				end = at + int64(i) + wordSize
+			}
+		}
+		at += int64(n)
+	}
+	return -1, end
+}
+
+// note records damage at the offset and moves past it. Damage that touches
+// earlier damage has the same cause, and joins it.
+func (s *scanner) note(d Damage) {
+	d.Position = Position{s.name, s.offset}
+	if s.failedWithin(s.offset, s.offset+d.Length) {
+		d.Kind = Unreadable
+	}
+	s.offset += d.Length
+	s.dataEnd = s.offset
+	if len(s.damage) == 0 {
+		s.damage = append(s.damage, d)
+		return
+	}
+	last := &s.damage[len(s.damage)-1]
+	last.Length = s.offset - last.Offset
+	last.MaxEntries = min(last.MaxEntries+d.MaxEntries, Unbounded)
+	if d.Kind == TornTail { // more than one record ran into zeros, so any number may have
+		last.MaxEntries = Unbounded
+	}
+}
