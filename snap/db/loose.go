@@ -1,0 +1,86 @@
+package db
+
+import (
+	"context"
+	"slices"
+)
+
+// maxBrokenSpan bounds how much of a malformed page is searched for records.
+const maxBrokenSpan = 16 << 20
+
+// Pages calls visit for everything in the file that reads as a branch or a
+// leaf, in file order and without following the tree. That takes in freed
+// pages, which hold old revisions, and pages written to the wrong place. Of a
+// malformed leaf it gives the elements that still decode as records, and sets
+// whole to false. Pages for which skip reports true are passed over.
+func (f *File) Pages(ctx context.Context, skip func(offset int64) bool, visit func(p *Page, whole bool) error) error {
+	if f.PageSize == 0 {
+		return nil
+	}
+	r := pager{File: f}
+	var page Page
+	for offset := int64(0); offset+pageHeader <= f.Size; offset += f.PageSize {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if skip(offset) {
+			continue
+		}
+		head := r.bytesAt(offset, pageHeader, offset+readAhead)
+		if head == nil || !isTreePage(head) || le.Uint64(head) > 1<<40 || countOf(head) == 0 {
+			continue
+		}
+		head = slices.Clone(head)
+		kind, _ := r.loadBody(&page, offset, head, offset+readAhead)
+		if kind != "" && !r.loadBroken(&page, offset, head) {
+			continue
+		}
+		intact := page.dropOverwritten(f.PageSize, skip)
+		if err := visit(&page, kind == "" && intact); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *pager) loadBroken(p *Page, offset int64, head []byte) bool {
+	size := min(int64(spanOf(head))*r.PageSize, maxBrokenSpan, r.Size-offset)
+	if le.Uint64(head) != uint64(offset/r.PageSize) || le.Uint16(head[8:]) != leafFlag {
+		return false
+	}
+	data := r.bytesAt(offset, size, 0)
+	*p = Page{Offset: offset, Data: data, Elements: p.Elements[:0]}
+	var record Record
+	end := int64(0)
+	for i := int64(0); i < countOf(head) && pageHeader+(i+1)*elementSize <= int64(len(data)); i++ {
+		if s := slotOf(data, i); s.start >= end && s.end() <= size && s.valueSize > 0 {
+			if p.add(s); record.Decode(p.Elements[len(p.Elements)-1]) {
+				end = s.end()
+			} else {
+				p.Elements = p.Elements[:len(p.Elements)-1]
+			}
+		}
+	}
+	return len(p.Elements) > 0
+}
+
+// dropOverwritten removes the elements that reach into an overflow page that has
+// since been given to another page, and reports whether there were none.
+func (p *Page) dropOverwritten(pageSize int64, inUse func(offset int64) bool) bool {
+	for at := pageSize; at < int64(len(p.Data)); at += pageSize {
+		offset := p.Offset + at
+		if inUse(offset) || at+8 <= int64(len(p.Data)) && le.Uint64(p.Data[at:]) == uint64(offset/pageSize) {
+			p.Data = p.Data[:at]
+			p.Elements = slices.DeleteFunc(p.Elements, func(e Element) bool { return e.Offset+int64(len(e.Key)+len(e.Value)) > offset })
+			return false
+		}
+	}
+	return true
+}
+
+// AsRoot returns a commit with this page as its root, if it is a list of etcd's
+// buckets. Each commit leaves one behind until its page is used again.
+func (f *File) AsRoot(p *Page) (Commit, bool) {
+	isRoot := slices.ContainsFunc(p.Elements, func(e Element) bool { return e.IsBucket && string(e.Key) == MetaBucket })
+	return Commit{Root: uint64(p.Offset / f.PageSize), Pages: uint64(f.Size / f.PageSize), freelist: noFreelist}, isRoot
+}

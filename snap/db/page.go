@@ -1,0 +1,238 @@
+package db
+
+import (
+	"bytes"
+	"fmt"
+)
+
+// MaxPageSpan is the most bytes that one page may take with its overflow.
+// A leaf holds a few values, each of at most 1.5 MiB by default.
+const MaxPageSpan = 512 << 20
+
+const (
+	pageHeader   = 16 // id (8), flags (2), count (2), overflow (4)
+	elementSize  = 16
+	bucketHeader = 16 // root (8), sequence (8)
+
+	branchFlag   = 0x01
+	leafFlag     = 0x02
+	freelistFlag = 0x10
+)
+
+// Element is a key with its value, or in a branch with the page below it.
+type Element struct {
+	Key, Value []byte
+	Child      uint64
+	IsBucket   bool
+	Offset     int64 // of the key in the file; the value follows it
+}
+
+// Page is a branch or a leaf with its overflow pages.
+type Page struct {
+	Offset   int64
+	Data     []byte // from the header to the end of the last element
+	IsBranch bool
+	Elements []Element
+
+	span uint64 // in pages
+}
+
+func isTreePage(head []byte) bool {
+	flags := le.Uint16(head[8:])
+	return flags == branchFlag || flags == leafFlag
+}
+
+func countOf(head []byte) int64  { return int64(le.Uint16(head[10:])) }
+func spanOf(head []byte) uint64  { return uint64(le.Uint32(head[12:])) + 1 }
+func tableEnd(head []byte) int64 { return pageHeader + countOf(head)*elementSize }
+
+// slot is an element's entry in the table after the header.
+type slot struct {
+	start, keySize, valueSize int64
+	child                     uint64
+	flags                     uint32
+}
+
+func (s slot) end() int64 { return s.start + s.keySize + s.valueSize }
+
+func slotOf(table []byte, i int64) slot {
+	at := pageHeader + i*elementSize
+	e := table[at : at+elementSize]
+	if le.Uint16(table[8:]) == branchFlag {
+		return slot{start: at + int64(le.Uint32(e)), keySize: int64(le.Uint32(e[4:])), child: le.Uint64(e[8:])}
+	}
+	return slot{flags: le.Uint32(e), start: at + int64(le.Uint32(e[4:])), keySize: int64(le.Uint32(e[8:])), valueSize: int64(le.Uint32(e[12:]))}
+}
+
+// measure returns where a page's data ends. bbolt packs the elements right
+// after the table with no gaps, so a changed count, position or size shows.
+func measure(table []byte) (end int64, ok bool) {
+	end = tableEnd(table)
+	for i := range countOf(table) {
+		s := slotOf(table, i)
+		if s.start != end || s.keySize == 0 || s.flags > 1 {
+			return 0, false
+		}
+		end = s.end()
+	}
+	return end, true
+}
+
+func (p *Page) add(s slot) {
+	split := s.start + s.keySize
+	p.Elements = append(p.Elements, Element{p.Data[s.start:split:split], p.Data[split:s.end():s.end()], s.child, s.flags == 1, p.Offset + s.start})
+}
+
+// fill reads the elements of measured data.
+func (p *Page) fill(data []byte, offset int64) {
+	p.Offset, p.Data, p.IsBranch, p.Elements = offset, data, le.Uint16(data[8:]) == branchFlag, p.Elements[:0]
+	for i := range countOf(data) {
+		p.add(slotOf(data, i))
+	}
+}
+
+// inOrder reports whether the keys ascend from low, and stay below high.
+func (p *Page) inOrder(low, high []byte) bool {
+	for i := range p.Elements {
+		key := p.Elements[i].Key
+		if order := bytes.Compare(low, key); order > 0 || order == 0 && i > 0 {
+			return false
+		}
+		low = key
+	}
+	return high == nil || len(p.Elements) == 0 || bytes.Compare(low, high) < 0
+}
+
+// Inline returns the leaf of a bucket that is small enough to lie in its
+// parent's element.
+func (e Element) Inline() (*Page, bool) {
+	if len(e.Value) < bucketHeader+pageHeader || le.Uint64(e.Value) != 0 {
+		return nil, false
+	}
+	data := e.Value[bucketHeader:]
+	if le.Uint16(data[8:]) != leafFlag || tableEnd(data) > int64(len(data)) {
+		return nil, false
+	}
+	if end, ok := measure(data); !ok || end != int64(len(data)) {
+		return nil, false
+	}
+	var p Page
+	p.fill(data, e.Offset+int64(len(e.Key))+bucketHeader)
+	return &p, true
+}
+
+// pager reads pages through a buffer that it reuses.
+type pager struct {
+	*File
+	limit uint64 // page numbers stay below it
+	start int64
+	held  []byte
+	space []byte
+}
+
+// bytesAt returns n bytes at offset. If it must read, it goes on to ahead.
+func (r *pager) bytesAt(offset, n, ahead int64) []byte {
+	if offset >= r.start && offset+n <= r.start+int64(len(r.held)) {
+		return r.held[offset-r.start:][:n]
+	}
+	want := min(max(n, ahead-offset), r.Size-offset)
+	if want < n {
+		return nil
+	}
+	var kept []byte
+	if offset >= r.start && offset < r.start+int64(len(r.held)) {
+		kept = r.held[offset-r.start:]
+	}
+	if int64(cap(r.space)) < want {
+		r.space = make([]byte, want)
+	}
+	have := copy(r.space[:want], kept)
+	got, _ := r.Data.ReadAt(r.space[have:want], offset+int64(have))
+	if int64(have+got) < n && want > n { // the fault may lie in what was only read ahead
+		got, _ = r.Data.ReadAt(r.space[have:n], offset+int64(have))
+	}
+	r.start, r.held = offset, r.space[:have+got]
+	if int64(len(r.held)) < n {
+		return nil
+	}
+	return r.held[:n]
+}
+
+// load reads and checks page id into p, which is valid until the next call.
+func (r *pager) load(p *Page, id uint64, ahead int64) *Damage {
+	if id < 2 || id >= r.limit {
+		return &Damage{Kind: BadPage, Offset: -1, Detail: fmt.Sprintf("a branch points at page %d, which does not exist", id)}
+	}
+	if id >= uint64(r.Size/r.PageSize) {
+		return &Damage{Kind: Truncated, Offset: r.Size, Detail: fmt.Sprintf("page %d lies past the end of the file", id)}
+	}
+	offset := int64(id) * r.PageSize
+	fail := func(kind DamageKind, what string) *Damage {
+		return &Damage{Kind: kind, Offset: offset, Detail: fmt.Sprintf("page %d %s", id, what)}
+	}
+	head := r.bytesAt(offset, pageHeader, max(ahead, offset+r.PageSize))
+	switch {
+	case head == nil:
+		return fail(Unreadable, "cannot be read")
+	case le.Uint64(head) == 0 && le.Uint64(head[8:]) == 0:
+		return fail(BadPage, "is zeroed")
+	case le.Uint64(head) != id:
+		return fail(BadPage, fmt.Sprintf("calls itself page %d", le.Uint64(head)))
+	case !isTreePage(head):
+		return fail(BadPage, "is neither a branch nor a leaf")
+	}
+	if kind, what := r.loadBody(p, offset, head, ahead); kind != "" {
+		return fail(kind, what)
+	}
+	if id+p.span > r.limit {
+		return fail(BadPage, "overflows past the last page")
+	}
+	return nil
+}
+
+func (r *pager) loadBody(p *Page, offset int64, head []byte, ahead int64) (DamageKind, string) {
+	p.span = spanOf(head)
+	room := int64(p.span) * r.PageSize
+	if tableEnd(head) > min(room, r.Size-offset) {
+		return BadPage, "has more elements than fit"
+	}
+	table := r.bytesAt(offset, tableEnd(head), ahead)
+	if table == nil {
+		return Unreadable, "cannot be read"
+	}
+	end, ok := measure(table)
+	switch {
+	case !ok || end > room || end < room-r.PageSize || end > MaxPageSpan:
+		return BadPage, "has elements that do not add up to its size"
+	case offset+end > r.Size:
+		return Truncated, "runs past the end of the file"
+	case countOf(table) == 0 && !r.isBlank(offset+pageHeader):
+		return BadPage, "has lost its count of elements"
+	}
+	data := r.bytesAt(offset, end, ahead)
+	if data == nil {
+		return Unreadable, "cannot be read"
+	}
+	p.fill(data, offset)
+	return "", ""
+}
+
+// isBlank reports whether no element lies at offset. bbolt writes zeroed pages.
+func (r *pager) isBlank(offset int64) bool {
+	return bytes.Equal(r.bytesAt(offset, elementSize, 0), make([]byte, elementSize))
+}
+
+// pageSet is a set of page numbers.
+type pageSet []uint64
+
+func (s pageSet) has(id uint64) bool { return id/64 < uint64(len(s)) && s[id/64]&(1<<(id%64)) != 0 }
+
+// claim adds a page's span, and reports whether all of it was new.
+func (s pageSet) claim(id, span uint64) bool {
+	fresh := true
+	for end := min(id+span, uint64(len(s))*64); id < end; id++ {
+		fresh = fresh && !s.has(id)
+		s[id/64] |= 1 << (id % 64)
+	}
+	return fresh
+}
