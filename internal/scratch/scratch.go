@@ -1,0 +1,77 @@
+// Package scratch hands out private temporary space, and takes it all back.
+package scratch
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// Space is temporary files and folders under one parent. It makes nothing until
+// asked, so a command that needs none works where nothing is writable.
+type Space struct {
+	// Parent is the system's temporary folder if empty.
+	Parent string
+	dirs   []string
+	files  []*os.File
+}
+
+func explain(err error) error {
+	return fmt.Errorf("no room for scratch data (choose a place with --tmp-dir): %w", err)
+}
+
+// Dir makes a folder that only the user can enter, and returns its real path.
+func (s *Space) Dir() (string, error) {
+	dir, err := os.MkdirTemp(s.Parent, "etcdrescue-")
+	if err != nil {
+		return "", explain(err)
+	}
+	s.dirs = append(s.dirs, dir)
+	if dir, err = filepath.Abs(dir); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// File makes a file without a name, so that not even a kill leaves it behind.
+func (s *Space) File() (*os.File, error) {
+	file, err := os.CreateTemp(s.Parent, "etcdrescue-")
+	if err != nil {
+		return nil, explain(err)
+	}
+	s.files = append(s.files, file)
+	return file, os.Remove(file.Name())
+}
+
+// Close removes everything.
+func (s *Space) Close() (err error) {
+	for _, file := range s.files {
+		err = errors.Join(err, file.Close())
+	}
+	for _, dir := range s.dirs {
+		err = errors.Join(err, os.RemoveAll(dir))
+	}
+	s.dirs, s.files = nil, nil
+	return err
+}
+
+// SparseWriter writes a new file, leaving holes for writes of only zeros.
+type SparseWriter struct {
+	File   *os.File
+	offset int64
+}
+
+func (w *SparseWriter) Write(p []byte) (int, error) {
+	if bytes.Count(p, []byte{0}) != len(p) {
+		if n, err := w.File.WriteAt(p, w.offset); err != nil {
+			return n, err
+		}
+	}
+	w.offset += int64(len(p))
+	return len(p), nil
+}
+
+// Finish gives the file its full length.
+func (w *SparseWriter) Finish() error { return w.File.Truncate(w.offset) }

@@ -1,0 +1,205 @@
+package timeline
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdrescue/etcdrescue/internal/replay"
+	"github.com/etcdrescue/etcdrescue/internal/store"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// Audit is what a full read of a db found, by itself and against the log.
+type Audit struct {
+	Check        *db.Check
+	HashMismatch bool
+	// Rotted are records that differ from the entries that made them.
+	Rotted []Rot
+	// Skipped are entries that must have written, but left nothing.
+	Skipped []uint64
+	// Unexplained are revisions that no entry accounts for.
+	Unexplained []int64
+	// WrongIndex means that the records end at another entry than the db says.
+	WrongIndex bool
+	// WrongBucket names a small bucket that differs from what the log makes it.
+	WrongBucket string
+	// Foreign is the evidence that the db is of another history.
+	Foreign string
+	// Paired counts the records that were found in the log.
+	Paired int
+	// Kubernetes and Kubeadm say whose keys these are.
+	Kubernetes, Kubeadm bool
+}
+
+// Rot is a record that has changed on disk.
+type Rot struct {
+	db.Revision
+	Offset  int64
+	entries []uint64 // that may have made it
+}
+
+// audit reads every page and record of a base's tree.
+func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
+	a := &Audit{}
+	upTo := min(b.Index, t.Log.Last())
+	since := t.Log.Since(upTo)
+	revision, edgeIsSound := b.Tree.LastRevision()
+	var collected stamper
+	if since == upTo {
+		collected.above = 1<<63 - 1
+	} else if edgeIsSound {
+		collected.above = revision - int64(b.Index-since)
+	}
+	var err error
+	if b.needs, err = replay.Survey(ctx, t.Log.Between(b.Index, b.Reach)); err != nil {
+		return nil, err
+	}
+	observer := t.options.Observer
+	if t.observed != nil {
+		observer = nil
+	} else if observer != nil {
+		t.observed = b
+		observer.Start(b.Tree.State.Compacted)
+	}
+	var p *puts
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		p, err = readPuts(groupCtx, t.Log.Between(since, t.Log.Reach(upTo)), b.Tree.State)
+		return err
+	})
+	group.Go(func() (err error) {
+		a.Check, err = store.ScanTree(groupCtx, "checking the db", b.Tree, func(r *db.Record) error {
+			a.noteKey(r.Key)
+			if observer != nil {
+				observer.Visit(r)
+			}
+			return cmp.Or(collected.visit(r), b.needs.Load(r))
+		})
+		return err
+	})
+	if b.File.HasHash {
+		group.Go(func() error {
+			matches, err := b.File.HashMatches(groupCtx)
+			a.HashMismatch = !matches
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	b.Store = store.FromTree(b.Tree, max(1, a.Check.Last.Main, b.Tree.State.Compacted), len(a.Check.Gaps))
+	p.align(collected.stamps, upTo)
+	a.judge(&alignment{p, collected.stamps}, b, upTo, t.born && since == 0)
+	if len(a.Check.Gaps) == 0 && len(b.Tree.Damage) == 0 && since == 0 {
+		err = t.auditByReplay(ctx, b, a)
+	}
+	return a, err
+}
+
+func (a *Audit) noteKey(key []byte) {
+	if !a.Kubeadm && bytes.HasPrefix(key, []byte("/registry/")) {
+		a.Kubernetes, a.Kubeadm = true, string(key) == "/registry/configmaps/kube-system/kubeadm-config"
+	}
+}
+
+// judge reads the pairing. It must never call a sound db damaged, so it speaks
+// only of records that were surely made by the entries at hand.
+func (a *Audit) judge(al *alignment, b *Base, upTo uint64, fromBirth bool) {
+	compacted := b.Tree.State.Compacted
+	firstCertain := len(al.all)
+	for i := range al.all {
+		if al.certain(i) && al.all[i].index <= upTo {
+			firstCertain = i
+			break
+		}
+	}
+	// Records past the log's end cannot be paired, and may pair wrongly.
+	logIsShort := b.Index > upTo
+	anchorsNeeded := 2
+	if al.guarded {
+		anchorsNeeded = 8
+	}
+	var anchors, floor, recent int
+	var top *stamp
+	for i := range al.stamps {
+		s := &al.stamps[i]
+		if top = s; s.Main > compacted {
+			recent++
+		}
+		if s.put >= 0 {
+			a.Paired, floor = a.Paired+1, int(s.put)+1
+			if al.anchors(int(s.put)) {
+				anchors++
+			}
+			continue
+		}
+		inLog := fromBirth || anchors >= anchorsNeeded
+		// A certain put below the next record's made a revision, so the one before that is in the log.
+		beforePaired := i+1 < len(al.stamps) && al.stamps[i+1].put >= 0 && s.Main > compacted && firstCertain < int(s.limit)
+		if logIsShort || !inLog && !beforePaired {
+			continue
+		}
+		rot := Rot{Revision: s.Revision, Offset: s.offset}
+		const farthest = 1 << 12
+		for j := max(floor, int(s.limit)-farthest); j < int(s.limit); j++ {
+			if al.all[j].resembles(s.content) && (inLog || al.certain(j)) {
+				rot.entries, al.all[j].paired = append(rot.entries, al.all[j].index), true
+			}
+		}
+		if len(rot.entries) > 0 {
+			a.Rotted = append(a.Rotted, rot)
+		} else if inLog {
+			a.Unexplained = append(a.Unexplained, s.Main)
+		}
+	}
+	if len(a.Check.Gaps) > 0 {
+		return
+	}
+	a.findSkipped(al, compacted, upTo)
+	switch {
+	case a.Paired == 0 && recent >= 2 && (fromBirth || firstCertain < len(al.all)) && !logIsShort:
+		a.Foreign = fmt.Sprintf("none of its last %d records was written by the log up to its index %d", recent, b.Index)
+		a.Rotted, a.Skipped, a.Unexplained = nil, nil, nil
+	case top != nil && top.put < 0 && (fromBirth || anchors >= anchorsNeeded) && al.madeAfter(top, upTo):
+		a.WrongIndex, a.Rotted, a.Unexplained = true, nil, nil
+	case len(a.Skipped) > 0 && top != nil && top.put >= 0 && a.Skipped[0] > al.all[top.put].index:
+		a.WrongIndex, a.Skipped = true, nil // etcd 3.5.0 to 3.5.2 could store the index before the write
+	}
+}
+
+func (al *alignment) madeAfter(s *stamp, index uint64) bool {
+	return slices.ContainsFunc(al.all, func(p put) bool { return p.index > index && !p.keepsValue && p.makes(s.content) })
+}
+
+// findSkipped looks for certain puts that compaction cannot have removed.
+func (a *Audit) findSkipped(al *alignment, compacted int64, upTo uint64) {
+	from := 0
+	if compacted > 0 {
+		// Duplicates can pair too late but never too early, so this errs on the safe side.
+		first := slices.IndexFunc(al.stamps, func(s stamp) bool { return s.Main >= compacted && s.put >= 0 && al.anchors(int(s.put)) })
+		if first < 0 {
+			return
+		}
+		from = int(al.stamps[first].put)
+	}
+	var held map[content]bool
+	for i := from; i < len(al.all) && al.all[i].index <= upTo; i++ {
+		if al.all[i].paired || !al.certain(i) {
+			continue
+		}
+		if held == nil {
+			held = map[content]bool{}
+			for _, s := range al.stamps {
+				held[s.content] = true
+			}
+		}
+		if !held[al.all[i].content] {
+			a.Skipped = append(a.Skipped, al.all[i].index)
+		}
+	}
+}

@@ -1,0 +1,144 @@
+package timeline
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/replay"
+	"github.com/etcdrescue/etcdrescue/internal/request"
+	"github.com/etcdrescue/etcdrescue/internal/store"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// Effect is what an entry did.
+type Effect struct {
+	replay.Effect
+	// Inferred means that it comes from pairing records with entries, and not from
+	// a replay.
+	Inferred bool `json:"inferred,omitempty"`
+}
+
+// Effects returns what the entries did, in order, as far as that can be known.
+// Where the log holds the cluster's whole life, it also returns every record
+// ever made, compacted or not.
+func (t *Timeline) Effects(ctx context.Context) (effects []Effect, everything *store.Store, err error) {
+	if t.Base == nil {
+		return nil, nil, nil
+	}
+	collect := func(e replay.Effect) error {
+		effects = append(effects, Effect{Effect: e})
+		return nil
+	}
+	if t.born && !t.wasForced && t.Log.Covers(0, t.End) {
+		all, err := t.replay(ctx, store.Empty(), 0, t.End, replay.Options{OnEffect: collect})
+		if err != nil {
+			return nil, nil, err
+		}
+		differing, _, err := differences(ctx, t.Base.Store, all.Added, 0)
+		if err != nil || len(differing) == 0 {
+			return effects, all.Store, err
+		}
+	}
+	if effects, _, err = t.effectsBefore(ctx, t.Base); err != nil {
+		return nil, nil, err
+	}
+	_, err = t.replay(ctx, t.Base.Store, t.Base.Index, t.End, replay.Options{Loaded: t.Base.needs, OnEffect: collect})
+	return effects, nil, err
+}
+
+// effectsBefore works out the effects of entries that a base has applied. From
+// the returned index on, they come from a replay that agrees with the base.
+func (t *Timeline) effectsBefore(ctx context.Context, b *Base) (effects []Effect, exactFrom uint64, err error) {
+	upTo := min(b.Index, t.Log.Last())
+	aligned, err := t.alignStore(ctx, b.Store, upTo)
+	if err != nil {
+		return nil, 0, err
+	}
+	exactFrom = b.Index + 1
+	for i, s := range aligned.stamps {
+		from, ok := anchor{}, s.Main > b.Store.Compacted && upTo == b.Index
+		if ok {
+			from, ok = aligned.anchorAt(i)
+		}
+		if !ok {
+			continue
+		}
+		made, err := t.replayFrom(ctx, b.Store, from, upTo, func(e replay.Effect) error {
+			effects = append(effects, Effect{Effect: e})
+			return nil
+		})
+		if err != nil {
+			return nil, 0, err
+		}
+		if exactFrom = from.index; made == nil {
+			effects, exactFrom = nil, b.Index+1
+		}
+		break
+	}
+	inferred, err := t.infer(ctx, b.Store, aligned, min(upTo, exactFrom-1))
+	return append(inferred, effects...), exactFrom, err
+}
+
+// infer takes the pairing's word for puts. A revision that only deletes goes to
+// the first entry after the revision before it that can have deleted its key.
+func (t *Timeline) infer(ctx context.Context, s *store.Store, aligned *alignment, upTo uint64) (effects []Effect, err error) {
+	made := map[int64]uint64{}
+	add := func(revision int64, index uint64) {
+		made[revision] = index
+		effects = append(effects, Effect{replay.Effect{Index: index, Revision: revision}, true})
+	}
+	for _, stamp := range aligned.stamps {
+		if stamp.put >= 0 && made[stamp.Main] == 0 && aligned.all[stamp.put].index <= upTo {
+			add(stamp.Main, aligned.all[stamp.put].index)
+		}
+	}
+	if len(effects) == 0 {
+		return nil, nil
+	}
+	type deletion struct {
+		revision int64
+		key      []byte
+		lease    int64
+		after    uint64 // the entry of the last paired revision before it
+	}
+	var pending []deletion
+	var after uint64
+	leases := map[string]int64{}
+	err = s.Scan(ctx, func(r *db.Record) error {
+		after = max(after, made[r.Main])
+		if r.Deleted && r.Sub == 0 && made[r.Main] == 0 && after > 0 {
+			pending = append(pending, deletion{r.Main, slices.Clone(r.Key), leases[string(r.Key)], after})
+		}
+		if delete(leases, string(r.Key)); r.Lease != 0 {
+			leases[string(r.Key)] = r.Lease
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	paired := slices.Clone(effects)
+	err = t.Log.Between(paired[0].Index, upTo)(ctx, request.KeyWrites, func(e *wal.Entry) error {
+		for ; len(paired) > 0 && paired[0].Index <= e.Index; paired = paired[1:] {
+			for len(pending) > 0 && pending[0].revision < paired[0].Revision {
+				pending = pending[1:]
+			}
+		}
+		if len(pending) == 0 || e.Index <= pending[0].after {
+			return nil
+		}
+		next, deletes := pending[0], false
+		request.Ops(e, func(op *request.Op) {
+			deletes = deletes || op.Verb == request.Delete && op.Covers(next.key) || op.Verb == request.Revoke && (op.Lease == next.lease || next.lease == 0 && next.revision <= s.Compacted)
+		})
+		if deletes {
+			add(next.revision, e.Index)
+			pending = pending[1:]
+		}
+		return nil
+	})
+	slices.SortFunc(effects, func(a, b Effect) int { return cmp.Compare(a.Index, b.Index) })
+	return effects, err
+}

@@ -1,0 +1,210 @@
+package timeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/etcdrescue/etcdrescue/internal/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/request"
+	"github.com/etcdrescue/etcdrescue/internal/source"
+	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// Loss is something that the sources once held and that cannot be kept, or
+// damage that hides whether it can.
+type Loss struct {
+	Code    string
+	Message string
+	// The ranges are zero where they are unknown, and open where the last is.
+	FirstIndex, LastIndex       uint64
+	FirstRevision, LastRevision int64
+	// Keys are known to be affected. Others may be too.
+	Keys []string
+	// LeftOut are the entries in the range that can be read, for a person to redo.
+	LeftOut []LeftOut
+
+	only []uint64 // if set, the entries of the range that are meant
+}
+
+// LeftOut is an entry that is not applied.
+type LeftOut struct {
+	Index, Term uint64
+	Request     string
+}
+
+func (t *Timeline) highWater() uint64 {
+	held := max(t.Log.Last(), t.Committed())
+	for _, s := range t.Sources {
+		for _, snap := range s.Snaps {
+			held = max(held, snap.NameIndex)
+		}
+	}
+	return held
+}
+
+// account says what the chosen base and tail leave out.
+func (t *Timeline) account(ctx context.Context) error {
+	if t.Base == nil {
+		t.Losses = []Loss{{Code: "no-base", Message: ErrNoBase.Error(), LastIndex: t.Held}}
+		return nil
+	}
+	t.Losses = slices.Clone(t.Base.Doubts)
+	// A newer db voids what a deposed leader had logged beyond it.
+	deposed := t.Base.Reach == t.Base.Index && t.Log.Covers(t.Base.Index, t.Held) && t.Held > t.Committed()
+	if t.End < t.Held && !deposed {
+		t.Losses = append(t.Losses, t.lostEntries())
+	}
+	for _, s := range t.Sources {
+		t.accountForEnd(s)
+	}
+	for _, b := range t.Bases {
+		switch {
+		case b.Audit == nil || !t.isOwn(b) || b.Kind != MemberDB:
+		case b.Audit.Foreign != "" && b.Tree.State.Roster.Knows(b.Source.Identity().MemberID):
+			t.Losses = append(t.Losses, Loss{Code: "db-left-out", Message: b.Name() + " is left out with all its keys: " + b.Audit.Foreign})
+		case b.Audit.Foreign != "":
+			t.Warnings = append(t.Warnings, b.Name()+" is of another cluster, and is left out: "+b.Audit.Foreign)
+		case len(b.Audit.Unexplained) > 0 && !t.wasForced && (b.File == t.Base.File || len(t.Sources) == 1):
+			revisions := b.Audit.Unexplained
+			t.Losses = append(t.Losses, Loss{
+				Code: "db-diverged", FirstRevision: revisions[0], LastRevision: revisions[len(revisions)-1],
+				Message: fmt.Sprintf("%s has %s that no entry of the log made, from revision %d on, so one of the two is wrong", b.Name(), text.Count(len(revisions), "record"), revisions[0]),
+			})
+		}
+	}
+	return t.accountForTail(ctx)
+}
+
+// accountForTail adds the losses that depend on where the tail ends, and lists
+// the entries of all.
+func (t *Timeline) accountForTail(ctx context.Context) error {
+	if _, exact := t.v2Start(); t.HasUserV2() && !exact {
+		t.Losses = append(t.Losses, Loss{Code: V2Lost, Message: "there are user v2 keys, and no readable .snap file leads up to the log's end without a hole, so some may be old or missing"})
+	}
+	var undecodable []uint64
+	var salvaged []string
+	err := t.Log.Between(t.Base.Index, t.End)(ctx, wal.AllKinds&^wal.Kinds(wal.ConfChange), func(e *wal.Entry) error {
+		if _, err := e.Request(); err != nil {
+			undecodable = append(undecodable, e.Index)
+		}
+		if e.Trust == wal.Salvaged {
+			salvaged = append(salvaged, strconv.FormatUint(e.Index, 10))
+		}
+		return nil
+	})
+	if n := len(undecodable); n > 0 {
+		t.Losses = append(t.Losses, Loss{
+			Code: "entry-undecodable", FirstIndex: undecodable[0], LastIndex: undecodable[n-1], only: undecodable,
+			Message: fmt.Sprintf("etcd would panic on %s of the log, the first at index %d; each becomes a no-op", text.Count(n, "entry"), undecodable[0]),
+		})
+	}
+	if len(salvaged) > 0 {
+		t.Warnings = append(t.Warnings, "entry "+text.List(salvaged, 5)+" is well formed, but follows damage that took the CRC to check it by")
+	}
+	for i := 0; i < len(t.Losses) && err == nil; i++ {
+		err = t.listEntries(ctx, &t.Losses[i])
+	}
+	return err
+}
+
+func (t *Timeline) lostEntries() Loss {
+	holeEnd := t.Held
+	if i, _ := t.Log.find(t.End + 1); i < len(t.Log.pieces) {
+		holeEnd = t.Log.pieces[i].First - 1
+	}
+	message := text.Range("entry", t.End+1, holeEnd) + " of the log cannot be read"
+	for _, s := range t.Sources {
+		if s.Log == nil {
+			continue
+		}
+		if i := slices.IndexFunc(s.Log.Damage, func(d wal.Damage) bool { return !d.Repaired && d.After >= t.End }); i >= 0 {
+			message += fmt.Sprintf(" (%s at offset %d)", text.Escape(s.Rel(s.SegmentPath(s.Log.Damage[i].Segment))), s.Log.Damage[i].Offset)
+			break
+		}
+	}
+	if message += ", and no db holds what was in it"; holeEnd < t.Held {
+		message += ". What follows a hole cannot be applied safely, so " + text.Range("entry", holeEnd+1, t.Held) + " must be left out too"
+	}
+	return Loss{Code: "entries-lost", Message: message, FirstIndex: t.End + 1, LastIndex: t.Held}
+}
+
+// OpenEnd returns why a source may once have held more than can be seen, or "".
+func (t *Timeline) OpenEnd(s *evidence.Source) string {
+	if s.Log == nil {
+		if s.Kind == source.DataDir {
+			return "it has no WAL"
+		}
+		return ""
+	}
+	last, _ := s.Log.Last()
+	applied := uint64(0)
+	for _, b := range t.Bases {
+		if b.Source == s && b.File == s.DB && b.isBelieved() {
+			applied = max(applied, b.Index)
+		}
+	}
+	hidden, onlyTorn := int64(0), true
+	for _, d := range s.Log.Trailing {
+		hidden += d.MaxEntries
+		onlyTorn = onlyTorn && d.Kind == wal.TornTail
+	}
+	switch {
+	case !onlyTorn && last+uint64(hidden) > max(applied, t.End):
+		return fmt.Sprintf("the end of its WAL is damaged (%s)", s.Log.Trailing[0].Position)
+	case onlyTorn && max(applied, s.Log.State.Commit) > last:
+		return fmt.Sprintf("its WAL ends at entry %d, but it had reached entry %d", last, max(applied, s.Log.State.Commit))
+	case s.Log.Full && s.Kind == source.DataDir:
+		return "its last WAL segment is full, so a later one is probably missing"
+	}
+	return ""
+}
+
+func (t *Timeline) accountForEnd(s *evidence.Source) {
+	if besideWAL(s) {
+		t.Warnings = append(t.Warnings, s.Label+" lies in a data dir whose WAL may hold newer writes; name the data dir to keep them")
+	}
+	why := t.OpenEnd(s)
+	if why == "" {
+		return
+	}
+	message := fmt.Sprintf("nothing proves that %s held no write after entry %d: %s", s.Label, max(t.End, t.Held), why)
+	// Beside a member whose log is whole, it is no worse than an absent peer.
+	if slices.ContainsFunc(t.Sources, func(other *evidence.Source) bool {
+		last, _ := other.Last()
+		return other.Log != nil && other.Kind == source.DataDir && t.OpenEnd(other) == "" && last >= t.Held
+	}) {
+		t.Warnings = append(t.Warnings, message)
+		return
+	}
+	t.Losses = append(t.Losses, Loss{Code: "end-unknown", Message: message, FirstIndex: max(t.End, t.Held) + 1})
+}
+
+// listEntries fills in what the log still says about a lost range: the entries
+// of the given kinds, or all that change something.
+func (t *Timeline) listEntries(ctx context.Context, loss *Loss, only ...wal.Kind) error {
+	if loss.FirstIndex == 0 {
+		return nil
+	}
+	kinds := cmp.Or(wal.Kinds(only...), request.StateChanges|wal.Kinds(wal.V2, wal.Unknown))
+	loss.LeftOut = nil
+	keys := map[string]bool{}
+	for _, key := range loss.Keys {
+		keys[key] = true
+	}
+	err := t.Log.Between(loss.FirstIndex-1, loss.LastIndex)(ctx, kinds, func(e *wal.Entry) error {
+		if _, meant := slices.BinarySearch(loss.only, e.Index); meant || loss.only == nil {
+			loss.LeftOut = append(loss.LeftOut, LeftOut{e.Index, e.Term, request.Describe(e, false)})
+			for _, key := range request.Keys(e) {
+				keys[key] = true
+			}
+		}
+		return nil
+	})
+	loss.Keys = slices.Sorted(maps.Keys(keys))
+	return err
+}

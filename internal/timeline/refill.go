@@ -1,0 +1,170 @@
+package timeline
+
+import (
+	"context"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/replay"
+	"github.com/etcdrescue/etcdrescue/internal/request"
+	"github.com/etcdrescue/etcdrescue/internal/store"
+	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// refill makes lost revisions again: it winds the db back to before them,
+// replays the log, and takes the result if it also makes every record that
+// survives.
+func (s *salvager) refill(ctx context.Context) error {
+	if len(s.gaps) == 0 || s.floats || s.Log.TermAt(s.Index) == 0 {
+		return nil
+	}
+	aligned, err := s.alignStore(ctx, s.Store, s.Index)
+	if err != nil {
+		return err
+	}
+	const attempts = 3
+	tried := 0
+	for i, gap := range s.gaps {
+		from, found := aligned.lastAnchor(gap.After.Main)
+		if !found || tried == attempts {
+			continue
+		}
+		tried++
+		made, err := s.replayFrom(ctx, s.Store, from, s.Index, nil)
+		if err != nil {
+			return err
+		}
+		if made == nil {
+			continue
+		}
+		// Surviving records after a gap vouch for it. After the last there are none.
+		unwitnessed := s.gaps[len(s.gaps)-1].Before == db.Revision{} && (len(made.Caveats) > 0 || aligned.guarded && made.authChanged)
+		if from.revision <= s.Store.Compacted && from.revision > 2 || unwitnessed {
+			s.doubt(Loss{
+				Code: "refill-uncertain", FirstRevision: from.revision, LastRevision: made.Revision,
+				Message: text.Range("revision", from.revision, made.Revision) + " came back from the log, but on a state that is not known in full: versions, or the outcome of a request, may differ from what was served",
+			})
+		}
+		s.Store, s.gaps = s.Store.With(made.Added), s.gaps[:i]
+		s.note("lost records made again from the log, from entry %d on", from.index)
+		break
+	}
+	return nil
+}
+
+type remade struct {
+	*replay.Result
+	authChanged bool
+}
+
+// replayFrom replays from an anchor to the entry that a store has applied last.
+// It returns nil unless the replay agrees with the store's records.
+func (t *Timeline) replayFrom(ctx context.Context, s *store.Store, from anchor, upTo uint64, onEffect func(replay.Effect) error) (*remade, error) {
+	before := s.UpTo(from.revision - 1)
+	before.Compacted = 0
+	authChanged, err := t.hasAny(ctx, from.index-1, upTo, wal.Kinds(wal.Auth))
+	if err == nil {
+		err = t.rewindBuckets(ctx, before.Buckets, from.index-1, upTo)
+	}
+	if err != nil {
+		return nil, err
+	}
+	made, err := t.replay(ctx, before, from.index-1, upTo, replay.Options{OnEffect: onEffect})
+	if err != nil {
+		return nil, err
+	}
+	differing, _, err := differences(ctx, s, made.Added, from.revision-1)
+	if err != nil || len(differing) > 0 {
+		return nil, err
+	}
+	return &remade{made, authChanged}, nil
+}
+
+// unknownTTL is given to a lease whose grant is older than the log: long enough
+// for its owner to come back and renew it.
+const unknownTTL = 3600
+
+// rewindBuckets takes the leases and alarms of the entry at upTo back to those
+// after an earlier one. What was first granted or raised was not there before,
+// and what was first revoked or cleared was.
+func (t *Timeline) rewindBuckets(ctx context.Context, buckets db.Buckets, after, upTo uint64) error {
+	alarms := buckets.State().Alarms
+	for _, c := range slices.Backward(t.alarmChanges) {
+		if c.index > after && c.index <= upTo {
+			if alarms = slices.DeleteFunc(alarms, func(a db.Alarm) bool { return a == c.Alarm }); !c.raised {
+				alarms = append(alarms, c.Alarm)
+			}
+		}
+	}
+	// The log before them is the better witness: an alarm can be raised twice.
+	for _, c := range t.alarmChanges {
+		if c.index <= after && c.index > t.Log.Since(after) {
+			if alarms = slices.DeleteFunc(alarms, func(a db.Alarm) bool { return a == c.Alarm }); c.raised {
+				alarms = append(alarms, c.Alarm)
+			}
+		}
+	}
+	since := t.Log.Since(after)
+	granted, revoked, seen := map[int64]int64{}, map[int64]bool{}, map[int64]bool{}
+	err := t.Log.Between(since, upTo)(ctx, wal.Kinds(wal.LeaseGrant, wal.LeaseRevoke), func(e *wal.Entry) error {
+		request.Ops(e, func(op *request.Op) {
+			ttl, wasLive := granted[op.Lease]
+			switch {
+			case e.Index <= after && op.Verb == request.Revoke:
+				delete(granted, op.Lease)
+				revoked[op.Lease] = true
+			case e.Index <= after && !wasLive:
+				granted[op.Lease] = op.TTL
+			case e.Index <= after || seen[op.Lease]:
+			case wasLive:
+				store.PutLease(buckets, db.Lease{ID: op.Lease, TTL: ttl})
+			case op.Verb == request.Grant || revoked[op.Lease]:
+				delete(buckets[db.LeaseBucket], store.LeaseKey(op.Lease))
+			default:
+				store.PutLease(buckets, db.Lease{ID: op.Lease, TTL: unknownTTL})
+			}
+			seen[op.Lease] = seen[op.Lease] || e.Index > after
+		})
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return store.SetAlarms(buckets, alarms)
+}
+
+// advanceLeases applies the grants and revocations in (after, upTo].
+func (t *Timeline) advanceLeases(ctx context.Context, buckets db.Buckets, after, upTo uint64) error {
+	return t.Log.Between(after, upTo)(ctx, wal.Kinds(wal.LeaseGrant, wal.LeaseRevoke), func(e *wal.Entry) error {
+		request.Ops(e, func(op *request.Op) {
+			if _, exists := buckets[db.LeaseBucket][store.LeaseKey(op.Lease)]; op.Verb == request.Revoke {
+				delete(buckets[db.LeaseBucket], store.LeaseKey(op.Lease))
+			} else if !exists {
+				store.PutLease(buckets, db.Lease{ID: op.Lease, TTL: op.TTL})
+			}
+		})
+		return nil
+	})
+}
+
+// restoreLeases gives a lease to each live key whose own is missing, and returns
+// how many it made. Without one, the key would never expire.
+func restoreLeases(ctx context.Context, s *store.Store) (made int, err error) {
+	leased := map[string]int64{}
+	err = s.Scan(ctx, func(r *db.Record) error {
+		if r.Lease != 0 {
+			leased[string(r.Key)] = r.Lease
+		} else {
+			delete(leased, string(r.Key))
+		}
+		return nil
+	})
+	for _, id := range leased {
+		if _, exists := s.Buckets[db.LeaseBucket][store.LeaseKey(id)]; !exists {
+			store.PutLease(s.Buckets, db.Lease{ID: id, TTL: unknownTTL})
+			made++
+		}
+	}
+	return made, err
+}
