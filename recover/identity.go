@@ -88,7 +88,7 @@ func (p past) pickSelf(name string) (cluster.Member, error) {
 	var names []string
 	var matches []cluster.Member
 	for _, m := range p.roster.Members {
-		names = append(names, memberName(m))
+		names = append(names, text.Member(m))
 		if name == "" || m.Name == name || m.ID == id {
 			matches = append(matches, m)
 		}
@@ -100,11 +100,4 @@ func (p past) pickSelf(name string) (cluster.Member, error) {
 		return matches[0], nil
 	}
 	return cluster.Member{}, nil
-}
-
-func memberName(m cluster.Member) string {
-	if m.Name == "" {
-		return m.ID.String()
-	}
-	return text.Escape(m.Name) + " (" + m.ID.String() + ")"
 }

@@ -248,9 +248,9 @@ func (p *Plan) planIdentity() (err error) {
 	p.ClearedAlarms = append(p.ClearedAlarms, w.cleared...)
 	var absent, all []string
 	for _, m := range id.others {
-		all = append(all, memberName(m))
+		all = append(all, text.Member(m))
 		if !m.IsLearner && !slices.ContainsFunc(p.Sources, func(s Source) bool { return s.MemberID == m.ID }) {
-			absent = append(absent, memberName(m))
+			absent = append(absent, text.Member(m))
 		}
 	}
 	if slices.ContainsFunc(id.others, func(m cluster.Member) bool { return !m.IsLearner }) {

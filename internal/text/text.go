@@ -10,6 +10,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/kballard/go-shellquote"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
 )
 
 func isPlain(s string) bool {
@@ -78,4 +80,12 @@ func List(items []string, most int) string {
 		return strings.Join(items, ", ")
 	}
 	return strings.Join(items[:most], ", ") + " and " + strconv.Itoa(len(items)-most) + " more"
+}
+
+// Member gives a member's name, if it has one, and its ID.
+func Member(m cluster.Member) string {
+	if m.Name == "" {
+		return m.ID.String()
+	}
+	return Escape(m.Name) + " (" + m.ID.String() + ")"
 }

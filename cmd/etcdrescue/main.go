@@ -1,0 +1,89 @@
+// Command etcdrescue recovers and inspects etcd data dirs offline.
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/etcdrescue/etcdrescue/internal/progress"
+	"github.com/etcdrescue/etcdrescue/internal/source"
+	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
+)
+
+// The exit codes. Scripts depend on them.
+const (
+	exitDone    = 0
+	exitFailed  = 1
+	exitFound   = 2
+	exitLoss    = 3
+	exitRunning = 4
+)
+
+// errFound ends a command that has already said what it found: an error, a
+// difference, or damage that leaves its answer incomplete.
+var errFound = errors.New("found a problem")
+
+func main() {
+	// A closed pipe must be an error and not a death, or scratch data would stay behind.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(newApp(os.Stdin, os.Stdout, os.Stderr).run(ctx, os.Args[1:]))
+}
+
+func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
+	const buffer = 64 << 10
+	return &app{
+		stdin: stdin, out: &page{Writer: bufio.NewWriterSize(stdout, buffer), width: widthOf(stdout)},
+		messages: &page{Writer: bufio.NewWriter(stderr), width: widthOf(stderr)},
+		bar:      newBar(stderr), usualPlaces: source.UsualPlaces,
+	}
+}
+
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(a.out)
+	root.SetErr(a.messages)
+	err := root.ExecuteContext(progress.With(ctx, a.bar.report()))
+	a.bar.clear()
+	if flushErr := a.out.Flush(); err == nil || errors.Is(err, errFound) && flushErr != nil && !errors.Is(flushErr, syscall.EPIPE) {
+		err = flushErr
+	}
+	code, message := explain(err)
+	if message != "" {
+		a.messages.paragraph("etcdrescue: " + message)
+	}
+	_ = a.messages.Flush() // nowhere is left to report to
+	return code
+}
+
+// explain gives the exit code for an error, and what to say of it.
+func explain(err error) (code int, message string) {
+	var loss *etcdrecover.LossError
+	switch {
+	case err == nil, errors.Is(err, syscall.EPIPE):
+		return exitDone, ""
+	case errors.Is(err, errFound):
+		return exitFound, ""
+	case errors.Is(err, errShown):
+		return exitLoss, "refused, because of the loss above. Nothing was written. Name a backup or another member's data dir as a source too, or add --accept-loss."
+	case errors.As(err, &loss) && loss.Hopeless:
+		return exitLoss, fmt.Sprintf("nothing can be recovered: %s. Name a backup or another member's data dir as a source too. Nothing was written.", loss.Losses[0].Message)
+	case errors.As(err, &loss):
+		return exitLoss, "refused, because " + err.Error() + ". Nothing was written. Name a backup or another member's data dir as a source too, or add --accept-loss."
+	case errors.Is(err, etcdrecover.ErrUnfinished):
+		return exitFailed, err.Error()
+	case errors.Is(err, etcdrecover.ErrRunning):
+		return exitRunning, err.Error()
+	case errors.Is(err, context.Canceled):
+		return exitFailed, "interrupted"
+	}
+	return exitFailed, err.Error()
+}

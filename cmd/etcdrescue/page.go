@@ -1,0 +1,99 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/mitchellh/go-wordwrap"
+	"github.com/olekukonko/tablewriter"
+	"github.com/olekukonko/tablewriter/renderer"
+	"github.com/olekukonko/tablewriter/tw"
+	"golang.org/x/term"
+
+	"github.com/etcdrescue/etcdrescue/internal/text"
+)
+
+const (
+	defaultWidth = 80
+	labelWidth   = 10
+)
+
+// page lays text out for a terminal. A failed write shows in the next write
+// that is checked, and at the latest in Flush.
+type page struct {
+	*bufio.Writer
+	width int
+}
+
+func isTerminal[T any](stream T) (fd int, ok bool) {
+	file, isFile := any(stream).(*os.File)
+	if !isFile {
+		return 0, false
+	}
+	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
+}
+
+func widthOf(stream io.Writer) int {
+	const narrowest, widest = 40, 120
+	if fd, ok := isTerminal(stream); ok {
+		if width, _, err := term.GetSize(fd); err == nil && width > 0 {
+			return min(max(width, narrowest), widest)
+		}
+	}
+	return defaultWidth
+}
+
+// line prints as it is, but for control characters.
+func (p *page) line(format string, args ...any) {
+	_, _ = p.WriteString(text.Scrub(fmt.Sprintf(format, args...)) + "\n")
+}
+
+// hanging wraps body, with lead before its first line and spaces before the others.
+func (p *page) hanging(lead, body string) {
+	for line := range strings.SplitSeq(wordwrap.WrapString(text.Scrub(body), uint(p.width-len(lead)-1)), "\n") {
+		p.line("%s", strings.TrimRight(lead+line, " "))
+		lead = strings.Repeat(" ", len(lead))
+	}
+}
+
+func (p *page) paragraph(body string) { p.hanging("", body) }
+
+// field prints a label with its values beside it, one below the other.
+func (p *page) field(label string, values ...string) {
+	for _, value := range values {
+		p.hanging(fmt.Sprintf("%-*s", labelWidth, label+" "), value)
+		label = ""
+	}
+}
+
+// command is never wrapped, so that it can be pasted.
+func (p *page) command(indent int, line string) { p.line("%*s%s", indent, "", line) }
+
+// table prints rows under a header. Cells must already be escaped.
+func (p *page) table(header []string, rows [][]string) error {
+	t := tablewriter.NewTable(p,
+		tablewriter.WithRenderer(renderer.NewBlueprint(tw.Rendition{
+			Borders: tw.BorderNone, Symbols: tw.NewSymbols(tw.StyleNone),
+			Settings: tw.Settings{Lines: tw.LinesNone, Separators: tw.SeparatorsNone},
+		})),
+		tablewriter.WithHeaderAutoFormat(tw.Off), tablewriter.WithHeaderAlignment(tw.AlignLeft), tablewriter.WithRowAlignment(tw.AlignLeft),
+		tablewriter.WithPadding(tw.Padding{Right: "  ", Overwrite: true}), tablewriter.WithTrimSpace(tw.Off),
+	)
+	t.Header(header)
+	if err := t.Bulk(rows); err != nil {
+		return err
+	}
+	return t.Render()
+}
+
+// writeJSON prints one indented document.
+func writeJSON[T any](p *page, value T) error {
+	encoder := json.NewEncoder(p)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdrescue/etcdrescue/internal/reading"
+)
+
+// app is one run: its streams and the flags that every command has.
+type app struct {
+	stdin io.Reader
+	// out takes results, and messages everything else.
+	out, messages *page
+	bar           *bar
+	usualPlaces   []string
+
+	format outputFormat
+	places reading.Places
+}
+
+type outputFormat struct{ isJSON bool }
+
+func (f *outputFormat) Type() string { return "table|json" }
+
+func (f *outputFormat) String() string {
+	if f.isJSON {
+		return "json"
+	}
+	return "table"
+}
+
+func (f *outputFormat) Set(name string) error {
+	// "simple" is etcdctl's name for its default.
+	if name = strings.ToLower(name); name != "table" && name != "json" && name != "simple" {
+		return errors.New("expected table or json")
+	}
+	f.isJSON = name == "json"
+	return nil
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "etcdrescue",
+		Short: "Recover and inspect etcd data dirs, offline",
+		Long: `etcdrescue reads a stopped etcd member's files, says what is wrong with them,
+and rebuilds a data dir that etcd starts on. It never writes to a source unless
+you ask for --in-place. Start with "etcdrescue doctor".
+
+A SOURCE is a data dir, a folder that holds one, a db file, a snapshot backup,
+a .wal or .snap file, or a tar, gzip, zstd or zip archive of any of these.
+
+Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
+3 refused because data would be lost, 4 refused because etcd is running.`,
+		Example: `  etcdrescue doctor /var/lib/etcd
+  etcdrescue recover /var/lib/etcd --out /var/lib/etcd-new`,
+		SilenceUsage: true, SilenceErrors: true, DisableAutoGenTag: true,
+	}
+	flags := root.PersistentFlags()
+	flags.VarP(&a.format, "write-out", "w", "output format")
+	flags.StringVar(&a.places.WALDir, "wal-dir", "", "the WAL `folder`, if etcd ran with --wal-dir")
+	flags.StringVar(&a.places.TmpDir, "tmp-dir", "", "the `folder` for scratch data (default: the system's)")
+	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error { return usageError(c, "%v", err) })
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), "FlagUsages", fmt.Sprintf("FlagUsagesWrapped %d", defaultWidth)))
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, c := range commands {
+			c.GroupID = title
+			root.AddCommand(c)
+		}
+	}
+	group("Recover:", a.recoverCommand(), a.undoCommand(), a.exportCommand())
+
+	group("Diagnose:", a.membersCommand())
+
+	group("Decode the files:")
+
+	group("Look at keys:")
+
+	group("Share:")
+
+	return root
+}
+
+func usageError(c *cobra.Command, format string, args ...any) error {
+	return fmt.Errorf("%s; see \"%s --help\"", fmt.Sprintf(format, args...), c.CommandPath())
+}
+
+// takes checks the number of arguments. A most of -1 sets no limit.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(c *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return usageError(c, "expected \"%s\", and got %d arguments", c.Use, len(args))
+		}
+		return nil
+	}
+}

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/internal/reading"
+	"github.com/etcdrescue/etcdrescue/internal/source"
+	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/timeline"
+)
+
+// read opens the sources for the length of use. With none, it looks in the usual places.
+func (a *app) read(ctx context.Context, sources []string, use func(*reading.Reading) error) error {
+	if len(sources) == 0 {
+		place, found := source.Usual(a.usualPlaces)
+		if !found {
+			return fmt.Errorf("no SOURCE was named, and none of the usual places has a data dir (%s)", strings.Join(a.usualPlaces, ", "))
+		}
+		a.say("No SOURCE was named; reading " + text.Escape(place) + ".")
+		sources = []string{place}
+	}
+	r, err := reading.Open(ctx, sources, a.places)
+	if err != nil {
+		return err
+	}
+	err = use(r)
+	if closeErr := r.Close(); closeErr != nil {
+		return fmt.Errorf("removing scratch data: %w", closeErr)
+	}
+	return err
+}
+
+// readTimeline weighs the sources as one history, for the length of use.
+func (a *app) readTimeline(ctx context.Context, sources []string, options timeline.Options, use func(*timeline.Timeline) error) error {
+	return a.read(ctx, sources, func(r *reading.Reading) error {
+		t, err := r.Timeline(ctx, options)
+		if err != nil {
+			return err
+		}
+		return use(t)
+	})
+}
+
+// say prints a message at once.
+func (a *app) say(message string) {
+	a.bar.clear()
+	a.messages.paragraph(message)
+	_ = a.messages.Flush() // the work goes on without a place for messages
+}
+
+// incomplete follows an answer with what damage has kept out of it. It returns
+// errFound if there is any such thing.
+func (a *app) incomplete(reasons ...string) error {
+	if len(reasons) == 0 {
+		return nil
+	}
+	err := a.out.Flush()
+	for _, reason := range reasons {
+		a.say("The answer may be incomplete: " + reason + ".")
+	}
+	return errors.Join(errFound, err)
+}
