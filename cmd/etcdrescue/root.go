@@ -73,16 +73,11 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 			root.AddCommand(c)
 		}
 	}
-	group("Recover:", a.recoverCommand(), a.undoCommand(), a.exportCommand())
-
 	group("Diagnose:", a.membersCommand())
-
-	group("Decode the files:")
-
-	group("Look at keys:")
-
-	group("Share:")
-
+	group("Recover:", a.recoverCommand(), a.undoCommand(), a.exportCommand())
+	group("Look at keys:", a.keyCommands()...)
+	group("Decode the files:", a.fileCommands()...)
+	group("Share:", a.shareCommands()...)
 	return root
 }
 
