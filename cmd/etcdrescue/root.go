@@ -73,7 +73,7 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 			root.AddCommand(c)
 		}
 	}
-	group("Diagnose:", a.membersCommand())
+	group("Diagnose:", a.doctorCommand(), a.membersCommand())
 	group("Recover:", a.recoverCommand(), a.undoCommand(), a.exportCommand())
 	group("Look at keys:", a.keyCommands()...)
 	group("Decode the files:", a.fileCommands()...)

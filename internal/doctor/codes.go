@@ -1,0 +1,128 @@
+package doctor
+
+// Code names a kind of finding. Codes are stable.
+type Code string
+
+// The codes. docs/findings.md explains each.
+const (
+	WALMissing          Code = "wal-missing"
+	WALTornTail         Code = "wal-torn-tail"
+	WALCut              Code = "wal-cut"
+	WALCRCMismatch      Code = "wal-crc-mismatch"
+	WALBadFrame         Code = "wal-bad-frame"
+	WALBadRecord        Code = "wal-bad-record"
+	WALZeroed           Code = "wal-zeroed"
+	WALUnreadable       Code = "wal-unreadable"
+	WALSegmentMissing   Code = "wal-segment-missing"
+	WALSegmentForeign   Code = "wal-segment-foreign"
+	WALCommitOutOfRange Code = "wal-commit-out-of-range"
+	WALOverwritten      Code = "wal-committed-overwritten"
+	WALEntryTooLarge    Code = "wal-entry-too-large"
+	WALEntryUndecodable Code = "wal-entry-undecodable"
+	WALOnceRepaired     Code = "wal-once-repaired"
+
+	SnapDamaged   Code = "snap-damaged"
+	SnapMissing   Code = "snap-missing"
+	SnapDBPending Code = "snap-db-pending"
+
+	DBMissing          Code = "db-missing"
+	DBEmpty            Code = "db-empty"
+	DBTruncated        Code = "db-truncated"
+	DBUnreadable       Code = "db-unreadable"
+	DBMetaInvalid      Code = "db-meta-invalid"
+	DBPageDamaged      Code = "db-page-damaged"
+	DBPageShared       Code = "db-page-shared"
+	DBMisordered       Code = "db-misordered"
+	DBRecordDamaged    Code = "db-record-damaged"
+	DBRevisionsMissing Code = "db-revisions-missing"
+	DBFreelistDamaged  Code = "db-freelist-damaged"
+	DBBehindSnapshot   Code = "db-behind-snapshot"
+	DBAheadOfWAL       Code = "db-ahead-of-wal"
+	DBDiffersFromWAL   Code = "db-differs-from-wal"
+	DBWriteSkipped     Code = "db-write-skipped"
+	DBIndexWrong       Code = "db-index-wrong"
+	DBForeign          Code = "db-foreign"
+
+	BackupHashMismatch Code = "backup-hash-mismatch"
+	BackupTruncated    Code = "backup-truncated"
+	BackupNoHash       Code = "backup-no-hash"
+
+	MemberRemoved     Code = "member-removed"
+	MemberTombstone   Code = "member-tombstone"
+	ConfChangeUnknown Code = "conf-change-unknown"
+	AlarmNoSpace      Code = "alarm-nospace"
+	AlarmCorrupt      Code = "alarm-corrupt"
+
+	ForceLearnerPanic  Code = "force-learner-panic"
+	ForceKeepsLearner  Code = "force-keeps-learner"
+	ForceRemovesVoters Code = "force-removes-all-voters"
+	ForceDropsWrites   Code = "force-drops-writes"
+	ForceReusesIndex   Code = "force-reuses-index"
+	ForceAddsLocalhost Code = "force-adds-localhost"
+	ForceMissesMember  Code = "force-misses-member"
+
+	UpgradeMemberMismatch Code = "upgrade-member-mismatch"
+	UpgradeFalseLearner   Code = "upgrade-false-learner"
+	UpgradeV2Content      Code = "upgrade-v2-content"
+	TooManyLearners       Code = "too-many-learners"
+
+	SourcesMixed      Code = "sources-mixed"
+	MembersDiverge    Code = "members-diverge"
+	MassDelete        Code = "mass-delete"
+	RevisionMayGoBack Code = "revision-may-go-back"
+)
+
+const (
+	crcMismatch     = "walpb: crc mismatch"
+	segmentMismatch = "wal: crc mismatch"
+	entryTooLarge   = "max entry size limit exceeded"
+	fileNotFound    = "wal: file not found"
+	noSnapshotDB    = "failed to find database snapshot file"
+	lostLog         = "tocommit is out of range"
+	badPages        = "freepages: failed to get all reachable pages"
+	tooManyLearners = "too many learner members"
+	noHash          = "snapshot missing hash"
+)
+
+// etcdSays is what etcd prints for a finding. Releases differ, so there may be several.
+var etcdSays = map[Code][]string{
+	WALMissing:          {"has already been bootstrapped", lostLog},
+	WALCut:              {segmentMismatch, "unexpected EOF", lostLog},
+	WALCRCMismatch:      {crcMismatch},
+	WALBadFrame:         {entryTooLarge, "proto: illegal", "proto: wrong wireType", "cannot parse invalid wire-format data"},
+	WALBadRecord:        {"unexpected block type", "unmarshal should never fail"},
+	WALZeroed:           {segmentMismatch, lostLog},
+	WALUnreadable:       {"input/output error"},
+	WALSegmentMissing:   {segmentMismatch, fileNotFound},
+	WALSegmentForeign:   {segmentMismatch, "wal: conflicting metadata found"},
+	WALCommitOutOfRange: {"state.commit is out of range"},
+	WALEntryTooLarge:    {entryTooLarge},
+	WALEntryUndecodable: {"unmarshal should never fail"},
+	SnapDamaged:         {"failed to read a snap file", fileNotFound, "slice bounds out of range"},
+	SnapMissing:         {fileNotFound, "slice bounds out of range"},
+	DBMissing:           {noSnapshotDB},
+	DBEmpty:             {noSnapshotDB},
+	DBTruncated:         {"SIGBUS", "file size too small", "invalid database"},
+	DBUnreadable:        {"SIGBUS", "input/output error"},
+	DBMetaInvalid:       {"invalid database", "checksum error"},
+	DBPageDamaged:       {"Page expected to be", badPages, "invalid page type"},
+	DBPageShared:        {badPages, "multiple references"},
+	DBMisordered:        {badPages, "'put' with an unexpected smaller revision"},
+	DBRecordDamaged:     {"cannot unmarshal event", "failed to unmarshal"},
+	DBFreelistDamaged:   {"page already freed", "invalid freelist page"},
+	DBBehindSnapshot:    {noSnapshotDB},
+	DBAheadOfWAL:        {"request timed out", lostLog},
+	BackupHashMismatch:  {"expected sha256"},
+	BackupTruncated:     {noHash},
+	BackupNoHash:        {noHash},
+	MemberRemoved:       {"the member has been permanently removed from the cluster"},
+	ConfChangeUnknown:   {"unknown entry type", "unknown ConfChange type"},
+	AlarmNoSpace:        {"mvcc: database space exceeded"},
+	AlarmCorrupt:        {"corrupt cluster"},
+	ForceLearnerPanic:   {"unknown ConfChange Type"},
+	ForceRemovesVoters:  {"removed all voters"},
+
+	UpgradeFalseLearner: {tooManyLearners},
+	UpgradeV2Content:    {"illegal v2store content"},
+	TooManyLearners:     {tooManyLearners},
+}
