@@ -55,8 +55,13 @@ func (p *page) diagnosis(d *doctor.Diagnosis, several bool) {
 		}
 	}
 	p.answer(doctor.RecoverQuestion, d.Recover.Text)
-	for _, f := range d.Findings {
-		p.finding(f, several, d.Next)
+	for rest := d.Findings; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && rest[n].Code == rest[0].Code && rest[n].Impact == rest[0].Impact && rest[n].Next == rest[0].Next {
+			n++
+		}
+		p.findings(rest[:n], several, d.Next)
+		rest = rest[n:]
 	}
 	if len(d.Findings) == 0 {
 		p.line("\nNothing is wrong with the files.")
@@ -76,14 +81,18 @@ func (p *page) diagnosis(d *doctor.Diagnosis, several bool) {
 
 func (p *page) answer(question, answer string) { p.hanging(fmt.Sprintf("%-32s", question), answer) }
 
-func (p *page) finding(f doctor.Finding, several bool, usualNext string) {
+// findings prints some that differ only in place and message.
+func (p *page) findings(alike []doctor.Finding, several bool, usualNext string) {
+	f := alike[0]
 	p.line("\n%s %s", strings.ToUpper(string(f.Severity)), f.Code)
-	where := text.Escape(f.File) + unlessZero(f.Offset, " at offset %d")
-	if several {
-		where += ", in " + f.Source
+	for _, each := range alike {
+		where := text.Escape(each.File) + unlessZero(each.Offset, " at offset %d")
+		if several {
+			where += ", in " + each.Source
+		}
+		p.field("  where", where)
+		p.field("  what", each.Message)
 	}
-	p.field("  where", where)
-	p.field("  what", f.Message)
 	p.field("  means", f.Impact)
 	if len(f.EtcdSays) > 0 {
 		quoted := make([]string, len(f.EtcdSays))

@@ -49,8 +49,6 @@ func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
 func (a *app) run(ctx context.Context, args []string) int {
 	root := a.rootCommand()
 	root.SetArgs(args)
-	root.SetOut(a.out)
-	root.SetErr(a.messages)
 	err := root.ExecuteContext(progress.With(ctx, a.bar.report()))
 	a.bar.clear()
 	if flushErr := a.out.Flush(); err == nil || errors.Is(err, errFound) && flushErr != nil && !errors.Is(flushErr, syscall.EPIPE) {

@@ -58,8 +58,11 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 3 refused because data would be lost, 4 refused because etcd is running.`,
 		Example: `  etcdrescue doctor /var/lib/etcd
   etcdrescue recover /var/lib/etcd --out /var/lib/etcd-new`,
+		Version:      thisBuild().Version,
 		SilenceUsage: true, SilenceErrors: true, DisableAutoGenTag: true,
 	}
+	root.SetOut(a.out)
+	root.SetErr(a.messages)
 	flags := root.PersistentFlags()
 	flags.VarP(&a.format, "write-out", "w", "output format")
 	flags.StringVar(&a.places.WALDir, "wal-dir", "", "the WAL `folder`, if etcd ran with --wal-dir")
@@ -73,11 +76,17 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 			root.AddCommand(c)
 		}
 	}
-	group("Diagnose:", a.doctorCommand(), a.membersCommand())
+	group("Diagnose:", a.doctorCommand(), a.inspectCommand(), a.membersCommand())
 	group("Recover:", a.recoverCommand(), a.undoCommand(), a.exportCommand())
 	group("Look at keys:", a.keyCommands()...)
 	group("Decode the files:", a.fileCommands()...)
 	group("Share:", a.shareCommands()...)
+	root.AddCommand(a.versionCommand())
+	addManCommand(root)
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Short, completion.Example = "Print a shell's completion script", "  source <(etcdrescue completion bash)"
+	}
 	return root
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/internal/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/source"
@@ -117,7 +118,9 @@ func (e *exam) checkPages(file *evidence.DB) {
 			continue
 		}
 		f, more := pageFindings[d.Kind], count(damage[i+1:], same)
-		f.Offset, f.Message = d.Offset, d.Detail
+		if f.Offset, f.Message = d.Offset, d.Detail; strings.HasPrefix(d.Detail, "page ") {
+			f.Message = "the db's " + d.Detail
+		}
 		switch {
 		case d.Kind == db.Truncated && e.s.Kind == source.Backup:
 			f.Code, f.Impact = BackupTruncated, "the backup is cut short, and a restore fails"
@@ -125,7 +128,7 @@ func (e *exam) checkPages(file *evidence.DB) {
 			f.Severity, f.start, f.EtcdSays = Warning, Yes, []string{}
 			f.Impact = "etcd opens the db at the commit of the other one, which may be the older"
 		case d.Kind == db.BadMeta:
-			f.Message, more = "neither meta page is valid", 0
+			f.Message, more = "neither of the db's meta pages is valid", 0
 		case d.Bucket != "" && d.Kind != db.BadRecord && d.Kind != db.MissingRevs:
 			f.Message += fmt.Sprintf(", in the bucket %q", d.Bucket)
 		}

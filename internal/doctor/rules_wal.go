@@ -68,22 +68,22 @@ func (e *exam) describeWALDamage(d wal.Damage) Finding {
 	case wal.TornTail:
 		return e.describeTornTail(d)
 	case wal.CRCMismatch:
-		f.Code, f.Message = WALCRCMismatch, "a record "+where+" does not match its checksum"
+		f.Code, f.Message = WALCRCMismatch, "a WAL record "+where+" does not match its checksum"
 	case wal.Zeroed:
-		f.Code, f.Message = WALZeroed, fmt.Sprintf("%s %s begin with zeros, and data follows", text.Size(d.Length), where)
+		f.Code, f.Message = WALZeroed, fmt.Sprintf("the WAL is zeroed %s, and data follows", where)
 	case wal.BadRecord:
-		f.Code, f.Message, f.start = WALBadRecord, "a record "+where+" is not of the type that it states", Maybe
+		f.Code, f.Message, f.start = WALBadRecord, "a WAL record "+where+" is not of the type that it states", Maybe
 		f.Impact = "etcd stops at it, or reads it as something else"
 	case wal.Unreadable:
-		f.Code, f.Message = WALUnreadable, fmt.Sprintf("the disk would not return %s %s", text.Size(d.Length), where)
+		f.Code, f.Message = WALUnreadable, fmt.Sprintf("the disk would not return %s of the WAL %s", text.Size(d.Length), where)
 	case wal.Cut:
-		f.Code, f.Message = WALCut, "the segment is cut short "+where
+		f.Code, f.Message = WALCut, "a WAL segment is cut short "+where
 	case wal.MissingSegment:
-		f.Code, f.Message = WALSegmentMissing, "the segment before this one is missing"
+		f.Code, f.Message = WALSegmentMissing, "a WAL segment is missing, before "+d.Segment
 	case wal.Foreign:
-		f.Code, f.Message = WALSegmentForeign, "the segment is of another member or cluster"
+		f.Code, f.Message = WALSegmentForeign, "a WAL segment is of another member or cluster"
 	default:
-		f.Code, f.Message = WALBadFrame, fmt.Sprintf("%s %s are not a record", text.Size(d.Length), where)
+		f.Code, f.Message = WALBadFrame, fmt.Sprintf("%s of the WAL %s are not a record", text.Size(d.Length), where)
 	}
 	if torn, isFirstInLast := e.looksTorn[d.Position]; isFirstInLast && (torn || d.Kind == wal.Zeroed || d.Kind == wal.Cut) {
 		f.start, f.Impact = Lossy, "etcd takes it for the end of the log and ERASES all that follows, so do not start etcd on this dir"

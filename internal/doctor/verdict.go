@@ -28,7 +28,7 @@ func (e *exam) verdict() (Verdict, bool) {
 	v := Verdict{Source: e.s.Label}
 	outcome, cause := e.worst(func(f Finding) Outcome { return f.start })
 	lead := map[Outcome]string{Maybe: "Perhaps not: ", Lossy: "Yes, but with data lost or wrong: ", No: "No: "}[outcome]
-	answer := &Answer{outcome, lead + cause.Message + "."}
+	answer := &Answer{outcome, fmt.Sprintf("%s%s (%s).", lead, cause.Message, cause.Code)}
 	switch e.s.Kind {
 	case source.Backup:
 		if v.Restores = answer; outcome == Yes {
@@ -56,11 +56,11 @@ func (e *exam) describeStart() string {
 }
 
 func (e *exam) judgeForce(start Outcome) *Answer {
-	const onCopy = " It changes the WAL before it knows, so try it only on a copy."
+	const onCopy = " It changes the WAL even when it fails, so try it only on a copy."
 	outcome, cause := e.worst(func(f Finding) Outcome { return f.force })
 	switch {
 	case start != Yes && !outcome.worseThan(start):
-		return &Answer{start, "No better than a plain start: it mends nothing." + onCopy}
+		return &Answer{start, "No better than a plain start: it mends nothing."}
 	case outcome == Yes:
 		return &Answer{Yes, "Yes."}
 	}
