@@ -119,7 +119,7 @@ var etcdSays = map[Code][]string{
 	ConfChangeUnknown:   {"unknown entry type", "unknown ConfChange type"},
 	AlarmNoSpace:        {"mvcc: database space exceeded"},
 	AlarmCorrupt:        {"corrupt cluster"},
-	ForceLearnerPanic:   {"unknown ConfChange Type"},
+	ForceLearnerPanic:   {"unknown ConfChange Type", "ConfChange Type should be either"},
 	ForceRemovesVoters:  {"removed all voters"},
 
 	UpgradeFalseLearner: {tooManyLearners},
