@@ -74,7 +74,7 @@ const (
 
 const (
 	crcMismatch     = "walpb: crc mismatch"
-	segmentMismatch = "wal: crc mismatch"
+	segmentMismatch = "crc mismatch" // after "wal:" or "walpb:"
 	entryTooLarge   = "max entry size limit exceeded"
 	fileNotFound    = "wal: file not found"
 	noSnapshotDB    = "failed to find database snapshot file"
