@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -18,10 +17,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/doctor"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
-
-func packedDir() string {
-	return filepath.Join(fixtures.Root(), "fixtures", "testdata", "lost-quorum-3.4.13.tar.gz")
-}
 
 // follow runs a command that was suggested.
 func follow(t *testing.T, command string) outcome {

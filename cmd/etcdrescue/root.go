@@ -68,7 +68,7 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 	flags.StringVar(&a.places.WALDir, "wal-dir", "", "the WAL `folder`, if etcd ran with --wal-dir")
 	flags.StringVar(&a.places.TmpDir, "tmp-dir", "", "the `folder` for scratch data (default: the system's)")
 	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error { return usageError(c, "%v", err) })
-	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), "FlagUsages", fmt.Sprintf("FlagUsagesWrapped %d", defaultWidth)))
+	root.SetUsageTemplate(strings.NewReplacer("FlagUsages", fmt.Sprintf("FlagUsagesWrapped %d", defaultWidth), " information about a command", "").Replace(root.UsageTemplate()))
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
 		for _, c := range commands {

@@ -2,8 +2,13 @@ package main
 
 import (
 	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/etcdrescue/etcdrescue/fixtures"
 )
 
 // outcome is what one run of the command printed and returned.
@@ -63,4 +68,21 @@ func decodeJSON[T any](o outcome) (value T) {
 		o.t.Fatalf("%q: %v\n%s%s", o.args, err, o.stdout, o.stderr)
 	}
 	return value
+}
+
+func packedDir() string {
+	return filepath.Join(fixtures.Root(), "fixtures", "testdata", "lost-quorum-3.4.13.tar.gz")
+}
+
+func expectEmpty(t *testing.T, dir string) {
+	t.Helper()
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("%s holds %v (%v)", dir, left, err)
+	}
+}
+
+func unpacked(t *testing.T) string {
+	dir := t.TempDir()
+	fixtures.Check(t, exec.CommandContext(t.Context(), "tar", "-xzf", packedDir(), "-C", dir).Run())
+	return dir
 }
