@@ -13,10 +13,29 @@ func (s *scanner) repair(h header, framed bool) bool {
 	if !s.chain.known {
 		return false
 	}
-	if framed {
+	if framed && h.dataSize > 0 {
 		return s.afford(h.dataSize) && (s.repairHeader() || s.repairBit(h))
 	}
-	return s.repairWord() || s.repairHeader()
+	return s.repairWord() || s.repairHeader() || s.repairHeaderBit()
+}
+
+// repairHeaderBit undoes a flipped bit that keeps the header from parsing. The
+// last record has no next one to vouch for repairHeader's guess.
+func (s *scanner) repairHeaderBit() bool {
+	head := slices.Clone(s.at(s.offset, wordSize+maxHeader))
+	if _, ok := parseWord(head); !ok {
+		return false
+	}
+	for bit := 8 * wordSize; bit < 8*len(head); bit++ {
+		head[bit/8] ^= 1 << (bit % 8)
+		h, ok := parseFrame(head)
+		if ok && h.dataSize > 0 && s.offset+wordSize+h.length() <= s.size && s.afford(h.dataSize) &&
+			s.sum(s.chain.crc, s.offset+wordSize+h.size, h.dataSize) == h.crc {
+			return s.accept(h, s.dataOf(h), Repaired, BadFrame)
+		}
+		head[bit/8] ^= 1 << (bit % 8)
+	}
+	return false
 }
 
 // afford keeps the work linear in the segment's size, whatever it holds.

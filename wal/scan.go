@@ -104,9 +104,15 @@ func (s *scanner) readFrame(h header) bool {
 // readSeed reads the crc record that opens a segment.
 func (s *scanner) readSeed(h header) bool {
 	s.record = Record{Position: Position{s.name, 0}, Size: h.frame(), Type: CRCRecord, CRC: h.crc, Trust: Verified}
-	if h.recordType != CRCRecord {
-		s.damage = append(s.damage, Damage{Position: s.record.Position, Length: h.frame(), Kind: BadRecord, Repaired: true})
-		s.record.Trust = Repaired
+	var mended DamageKind
+	if sequence, _, err := ParseName(s.name); err == nil && sequence == 0 && h.crc != 0 { // the chain starts at zero
+		h.crc, mended = 0, CRCMismatch
+	} else if h.recordType != CRCRecord {
+		mended = BadRecord
+	}
+	if mended != "" {
+		s.damage = append(s.damage, Damage{Position: s.record.Position, Length: h.frame(), Kind: mended, Repaired: true})
+		s.record.Trust, s.record.CRC = Repaired, h.crc
 	}
 	s.chain = chain{crc: h.crc, known: true, verified: h.crc == 0}
 	s.offset, s.dataEnd = h.frame(), h.frame()
