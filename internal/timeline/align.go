@@ -43,6 +43,11 @@ func (p *put) makes(c content) bool {
 	return p.key == c.key && (p.keepsLease || p.lease == c.lease) && (p.keepsValue || p.value == c.value && p.size == c.size)
 }
 
+// made also asks the record before the stamp for what the put leaves as it is.
+func (p *put) made(s *stamp) bool {
+	return p.makes(s.content) && (!p.keepsValue || !s.newValue) && (!p.keepsLease || !s.newLease)
+}
+
 // resembles reports whether c could be this put after rot in one of its parts.
 func (p *put) resembles(c content) bool {
 	sameValue := p.value == c.value && p.size == c.size
@@ -117,6 +122,7 @@ func (p *puts) unique(i int) bool {
 type stamp struct {
 	content
 	db.Revision
+	difference
 	offset int64
 	// put is the one that it is paired with, or -1. Without one, it must have
 	// been made by a put before limit.
@@ -130,10 +136,14 @@ type stamper struct {
 }
 
 func (s *stamper) visit(r *db.Record) error {
-	if r.Main > s.above && !r.Deleted && len(r.Key) > 0 {
-		s.stamps = append(s.stamps, stamp{contentOf(r.Key, r.Value, r.Lease), r.Revision, r.Stored.Offset, -1, 0})
-	}
+	s.add(r, difference{})
 	return nil
+}
+
+func (s *stamper) add(r *db.Record, d difference) {
+	if r.Main > s.above && !r.Deleted && len(r.Key) > 0 {
+		s.stamps = append(s.stamps, stamp{contentOf(r.Key, r.Value, r.Lease), r.Revision, d, r.Stored.Offset, -1, 0})
+	}
 }
 
 // align pairs each stamp with the latest put up to index that can have made it.
@@ -164,7 +174,7 @@ func (p *puts) align(stamps []stamp, index uint64) {
 			j = p.lastBefore(s.key, limit, heads)
 		}
 		for tries := 0; j >= floor && tries < patience; j, tries = p.all[j].previous, tries+1 {
-			if p.all[j].makes(s.content) {
+			if p.all[j].made(s) {
 				s.put, p.all[j].paired, limit, main = j, true, j, s.Main
 				for entryStart = j; entryStart > 0 && p.all[entryStart-1].index == p.all[j].index; {
 					entryStart--

@@ -2,8 +2,8 @@ package timeline
 
 import (
 	"bytes"
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/internal/replay"
 	"github.com/etcdrescue/etcdrescue/internal/store"
+	"github.com/etcdrescue/etcdrescue/internal/text"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -20,6 +21,9 @@ type Audit struct {
 	HashMismatch bool
 	// Rotted are records that differ from the entries that made them.
 	Rotted []Rot
+	// Broken are records whose version, or deletion, cannot follow from their key's
+	// previous record. One of the two has changed on disk.
+	Broken []Rot
 	// Skipped are entries that must have written, but left nothing.
 	Skipped []uint64
 	// Unexplained are revisions that no entry accounts for.
@@ -34,6 +38,12 @@ type Audit struct {
 	Paired int
 	// Kubernetes and Kubeadm say whose keys these are.
 	Kubernetes, Kubeadm bool
+
+	brokenKeys []string
+	// inLogFrom is the revision from which the log surely made every record, or zero.
+	inLogFrom int64
+	// mends holds the right values for WrongBucket, if the log tells them.
+	mends db.Buckets
 }
 
 // Rot is a record that has changed on disk.
@@ -55,6 +65,7 @@ func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
 	} else if edgeIsSound {
 		collected.above = revision - int64(b.Index-since)
 	}
+	keys := lineage{above: collected.above, compacted: b.Tree.State.Compacted}
 	var err error
 	if b.needs, err = replay.Survey(ctx, t.Log.Between(b.Index, b.Reach)); err != nil {
 		return nil, err
@@ -78,7 +89,10 @@ func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
 			if observer != nil {
 				observer.Visit(r)
 			}
-			return cmp.Or(collected.visit(r), b.needs.Load(r))
+			if since != upTo {
+				collected.add(r, keys.visit(r))
+			}
+			return b.needs.Load(r)
 		})
 		return err
 	})
@@ -93,12 +107,50 @@ func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
 		return nil, err
 	}
 	b.Store = store.FromTree(b.Tree, max(1, a.Check.Last.Main, b.Tree.State.Compacted), len(a.Check.Gaps))
-	p.align(collected.stamps, upTo)
-	a.judge(&alignment{p, collected.stamps}, b, upTo, t.born && since == 0)
-	if len(a.Check.Gaps) == 0 && len(b.Tree.Damage) == 0 && since == 0 {
-		err = t.auditByReplay(ctx, b, a)
+	if b.Tree.State.Index == 0 && lacks(b.Tree, db.MetaBucket) {
+		return a, nil // without its index, nothing in it can be held against the log
 	}
-	return a, err
+	p.align(collected.stamps, upTo)
+	aligned := &alignment{p, collected.stamps}
+	a.judge(aligned, b, upTo, t.born && since == 0)
+	if len(a.Check.Gaps) > 0 || slices.ContainsFunc(b.Tree.Damage, costsData) {
+		return a, nil
+	}
+	a.noteBreaks(keys.breaks)
+	if err := t.auditMarks(ctx, b, a, aligned); err != nil || since != 0 {
+		return a, err
+	}
+	return a, t.auditByReplay(ctx, b, a)
+}
+
+// lacks reports whether damage may have taken entries from one of the buckets.
+func lacks(tree *db.Tree, buckets ...string) bool {
+	return tree == nil || slices.ContainsFunc(tree.Damage, func(d db.Damage) bool { return d.Bucket == "" || slices.Contains(buckets, d.Bucket) })
+}
+
+func (t *Timeline) auditMarks(ctx context.Context, b *Base, a *Audit, aligned *alignment) error {
+	if a.Foreign != "" || a.WrongIndex {
+		return nil
+	}
+	err := errors.Join(t.auditCompaction(ctx, b, a), t.auditAuthSwitch(ctx, b, a))
+	from, found := aligned.lastAnchor(b.Store.Revision)
+	if err != nil || !found || a.inLogFrom == 0 || from.revision < a.inLogFrom {
+		return err
+	}
+	if err := t.auditAuthRevision(ctx, b, a, from); err != nil || a.WrongBucket != "" || len(a.Rotted)+len(a.Broken) > 0 {
+		return err
+	}
+	return t.auditIndex(ctx, b, a, from)
+}
+
+// noteBreaks leaves out records from before the log, which an earlier recovery
+// may have left so, and those that a rotted key explains.
+func (a *Audit) noteBreaks(breaks []lineageBreak) {
+	for _, broken := range breaks {
+		if a.inLogFrom != 0 && broken.Main >= a.inLogFrom && len(a.Rotted) == 0 {
+			a.Broken, a.brokenKeys = append(a.Broken, broken.Rot), append(a.brokenKeys, text.Escape(broken.key))
+		}
+	}
 }
 
 func (a *Audit) noteKey(key []byte) {
@@ -126,6 +178,9 @@ func (a *Audit) judge(al *alignment, b *Base, upTo uint64, fromBirth bool) {
 	}
 	var anchors, floor, recent int
 	var top *stamp
+	if fromBirth {
+		a.inLogFrom = 1
+	}
 	for i := range al.stamps {
 		s := &al.stamps[i]
 		if top = s; s.Main > compacted {
@@ -135,6 +190,9 @@ func (a *Audit) judge(al *alignment, b *Base, upTo uint64, fromBirth bool) {
 			a.Paired, floor = a.Paired+1, int(s.put)+1
 			if al.anchors(int(s.put)) {
 				anchors++
+			}
+			if anchors == anchorsNeeded && a.inLogFrom == 0 {
+				a.inLogFrom = s.Main
 			}
 			continue
 		}

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -50,10 +51,12 @@ func (t *Timeline) auditByReplay(ctx context.Context, b *Base, a *Audit) error {
 	case len(differing) == 0 && last != atIndex.Revision:
 		a.WrongIndex, a.Skipped, a.Unexplained, a.Rotted = true, nil, nil, nil
 	case len(differing) == 0:
-		a.Rotted, a.Skipped, a.Unexplained, a.WrongIndex = nil, nil, nil, false
-		a.WrongBucket = t.differingBucket(b.Store, atIndex.Store)
+		a.Rotted, a.Broken, a.Skipped, a.Unexplained, a.WrongIndex = nil, nil, nil, nil, false
+		if bucket := t.differingBucket(b.Store, atIndex.Store); bucket != "" && bucket != a.WrongBucket {
+			a.WrongBucket, a.mends = bucket, nil
+		}
 	case last == atIndex.Revision && len(differing) <= max(2, total/4):
-		a.Rotted, a.Skipped, a.Unexplained, a.WrongIndex, a.Foreign = differing, nil, nil, false, ""
+		a.Rotted, a.Broken, a.Skipped, a.Unexplained, a.WrongIndex, a.Foreign = differing, nil, nil, nil, false, ""
 	}
 	return nil
 }
@@ -94,7 +97,8 @@ func (t *Timeline) differingBucket(stored, made *store.Store) string {
 		return db.AlarmBucket
 	case strict && stored.Compacted != made.Compacted:
 		return db.MetaBucket
-	case have.AuthEnabled != want.AuthEnabled && (strict || want.AuthEnabled):
+	case strict && bytes.Compare(stored.Buckets[db.AuthBucket][db.AuthRevisionKey], made.Buckets[db.AuthBucket][db.AuthRevisionKey]) > 0 && have.AuthEnabled,
+		have.AuthEnabled != want.AuthEnabled && (strict || want.AuthEnabled):
 		return db.AuthBucket
 	case !maps.EqualFunc(stored.Buckets[db.UsersBucket], made.Buckets[db.UsersBucket], sameUser):
 		return db.UsersBucket

@@ -171,6 +171,12 @@ func (t *Timeline) addDoubts(b *Base) {
 	if b.Audit.HashMismatch {
 		b.Doubts = append(b.Doubts, Loss{Code: "backup-hash-mismatch", Message: b.Name() + " does not match its own hash: some byte in it has changed, and nothing shows which"})
 	}
+	if broken := b.Audit.Broken; len(broken) > 0 {
+		b.Doubts = append(b.Doubts, Loss{
+			Code: "record-rotted", FirstRevision: broken[0].Main, LastRevision: broken[len(broken)-1].Main, Keys: b.Audit.brokenKeys,
+			Message: fmt.Sprintf("revision %d of %s cannot follow from its key's previous record, so a key or version has changed on disk, and a deleted key may be back", broken[0].Main, b.Name()),
+		})
+	}
 	if len(b.Audit.Skipped) > 0 {
 		b.Doubts = append(b.Doubts, Loss{
 			Code: "write-skipped", FirstIndex: b.Audit.Skipped[0], LastIndex: b.Audit.Skipped[len(b.Audit.Skipped)-1], only: b.Audit.Skipped,

@@ -30,9 +30,13 @@ func (s *salvager) loosePages(ctx context.Context, visit func(p *db.Page, whole 
 // findRoot looks for the newest list of buckets without the meta pages' help.
 func (s *salvager) findRoot(ctx context.Context) error {
 	var roots []db.Commit
+	var newest db.Record
 	err := s.loosePages(ctx, func(p *db.Page, whole bool) {
+		var last db.Record
 		if root, ok := s.File.AsRoot(p); ok && whole {
 			roots = append(roots, root)
+		} else if n := len(p.Elements); n > 0 && !p.IsBranch && last.Decode(p.Elements[n-1]) && last.Main > newest.Main {
+			newest.Revision = last.Revision
 		}
 	})
 	const most = 256 // each commit frees the root of the last, so few survive
@@ -45,16 +49,26 @@ func (s *salvager) findRoot(ctx context.Context) error {
 	if s.Kind, s.Store, s.gaps, s.floats = Carved, store.Empty(), []db.Gap{{}}, true; err != nil || s.tree == nil {
 		return err
 	}
-	if s.check, err = store.ScanTree(ctx, "checking the db", s.tree, func(*db.Record) error { return nil }); err != nil {
+	s.Version = max(s.Version, s.tree.State.Version())
+	found := s.newBase(Carved, s.Source, s.File, s.tree)
+	if err := s.examine(ctx, found); err != nil {
 		return err
 	}
-	state := s.tree.State
-	s.Store = store.FromTree(s.tree, max(1, s.check.Last.Main, state.Compacted), len(s.check.Gaps))
-	s.Index, s.Term, s.gaps, s.floats = state.Index, state.Term, s.check.Gaps, false
-	s.Version = max(s.Version, state.Version())
+	s.check, s.Store = found.Audit.Check, found.Store
+	s.Index, s.Term, s.gaps, s.floats = found.Index, found.Term, s.check.Gaps, false
+	// A whole tree with no newer record beside it is the last commit or close to it,
+	// so its pages have not been used again, and the log gives the rest.
+	if found.Unfit == "" && found.Audit.Paired > 0 && len(found.Audit.Unexplained) == 0 && newest.Main <= s.check.Last.Main && found.Reach >= s.Held {
+		s.Doubts = append(s.Doubts, found.Doubts...)
+		s.note("its buckets found again in a loose page: they are whole, and agree with the log")
+		return nil
+	}
+	if err := s.mendRot(ctx, found.Audit.Rotted); err != nil {
+		return err
+	}
 	// Unless the log goes on from here, newer leaves may outlive their root.
 	if s.Log.Reach(s.Index) < s.Held || s.Log.TermAt(s.Index) == 0 {
-		if s.floats = s.Log.Last() > s.Index; len(s.gaps) == 0 || s.gaps[len(s.gaps)-1].Before != (db.Revision{}) {
+		if s.floats = s.Log.Last() > s.Index; !s.endIsOpen() {
 			s.gaps = append(s.gaps, db.Gap{After: s.check.Last})
 		}
 	}
@@ -112,7 +126,7 @@ func (s *salvager) carve(ctx context.Context) error {
 	if err != nil || len(refs) == 0 {
 		return err
 	}
-	s.Kind, s.Store, s.gaps = Carved, s.Store.With(refs), remainingGaps(s.gaps, refs, s.Store.Compacted)
+	s.Kind, s.Store, s.gaps = Carved, s.Store.With(refs), remainingGaps(s.gaps, refs, found, s.Store.Compacted)
 	s.note("%s carved from loose pages", text.Count(len(refs), "record"))
 	if !slices.ContainsFunc(s.Doubts, func(l Loss) bool { return l.Code == "db-carved" }) {
 		s.doubt(Loss{Code: "db-carved", Message: fmt.Sprintf("%s of %s came from loose pages, and nothing proves that they are all there were", text.Count(len(refs), "record"), s.Name())})
@@ -196,15 +210,19 @@ func dropDeleted(ctx context.Context, s *store.Store, refs []store.Ref) (kept []
 
 // remainingGaps narrows the gaps by what was found. Above the compaction every
 // revision must be there; below it, nothing shows what is missing.
-func remainingGaps(gaps []db.Gap, refs []store.Ref, compacted int64) (remaining []db.Gap) {
+func remainingGaps(gaps []db.Gap, refs []store.Ref, found []loose, compacted int64) (remaining []db.Gap) {
 	for _, gap := range gaps {
+		if len(refs) == 0 || !gap.Holds(refs[0].Revision) {
+			remaining = append(remaining, gap)
+			continue
+		}
 		from, previous := gap.After, gap.After
 		step := func(next db.Revision) {
 			if next.Main <= compacted && next != gap.Before {
 				previous = next
 				return
 			}
-			if next == (db.Revision{}) || !next.Follows(previous, compacted) || from.Main < compacted {
+			if next == (db.Revision{}) || !next.Follows(previous, compacted) || from.Main < compacted || isFrayed(found, previous, next) {
 				remaining = append(remaining, db.Gap{After: from, Before: next})
 			}
 			from, previous = next, next
@@ -217,11 +235,26 @@ func remainingGaps(gaps []db.Gap, refs []store.Ref, compacted int64) (remaining 
 	return remaining
 }
 
+// isFrayed reports whether a broken page may have lost the last changes of one
+// revision before the first of the next, which the numbers would not show.
+func isFrayed(found []loose, previous, next db.Revision) bool {
+	copies := func(r db.Revision) []loose {
+		from := sort.Search(len(found), func(i int) bool { return found[i].Compare(r) >= 0 })
+		return found[from:sort.Search(len(found), func(i int) bool { return found[i].Compare(r) > 0 })]
+	}
+	onlyBroken := func(all []loose) bool {
+		return len(all) > 0 && !slices.ContainsFunc(all, func(l loose) bool { return l.inWholePage })
+	}
+	before, after := copies(previous), copies(next)
+	return next.Sub == 0 && (onlyBroken(before) || onlyBroken(after)) && !slices.ContainsFunc(before, func(a loose) bool {
+		const longestKey = 18
+		return slices.ContainsFunc(after, func(b loose) bool { return b.Offset > a.Offset && b.Offset <= a.Offset+int64(a.Size)+longestKey })
+	})
+}
+
 // mendBuckets rebuilds what it can of damaged small buckets, and says what it cannot.
 func (s *salvager) mendBuckets(ctx context.Context) error {
-	lost := func(names ...string) bool {
-		return s.tree == nil || slices.ContainsFunc(s.tree.Damage, func(d db.Damage) bool { return d.Bucket == "" || slices.Contains(names, d.Bucket) })
-	}
+	lost := func(names ...string) bool { return lacks(s.tree, names...) }
 	s.Store = s.Store.Clone()
 	s.Store.Compacted = min(s.Store.Compacted, s.Store.Revision)
 	if lost(db.LeaseBucket) {

@@ -86,6 +86,9 @@ func (t *Timeline) accountForTail(ctx context.Context) error {
 	if _, exact := t.v2Start(); t.HasUserV2() && !exact {
 		t.Losses = append(t.Losses, Loss{Code: V2Lost, Message: "there are user v2 keys, and no readable .snap file leads up to the log's end without a hole, so some may be old or missing"})
 	}
+	if err := t.accountForWrongState(ctx); err != nil {
+		return err
+	}
 	var undecodable []uint64
 	var salvaged []string
 	err := t.Log.Between(t.Base.Index, t.End)(ctx, wal.AllKinds&^wal.Kinds(wal.ConfChange), func(e *wal.Entry) error {
@@ -110,6 +113,26 @@ func (t *Timeline) accountForTail(ctx context.Context) error {
 		err = t.listEntries(ctx, &t.Losses[i])
 	}
 	return err
+}
+
+// accountForWrongState says that a loss in the base spreads to the tail.
+func (t *Timeline) accountForWrongState(ctx context.Context) error {
+	if !slices.ContainsFunc(t.Base.Doubts, func(l Loss) bool { return slices.Contains(spreading, l.Code) }) {
+		return nil
+	}
+	changes, err := t.hasAny(ctx, t.Base.Index, t.End, request.StateChanges)
+	if first := t.Base.Store.Revision + 1; changes {
+		t.Losses = append(t.Losses, Loss{Code: "tail-uncertain", FirstRevision: first, Message: fmt.Sprintf(
+			"%s of the log will meet that incomplete db, so a transaction or deletion may turn out otherwise than it did, and revisions from %d on may differ",
+			text.Range("entry", t.Base.Index+1, t.End), first)})
+	}
+	return err
+}
+
+// spreading are the losses that can change what a later request does.
+var spreading = []string{
+	"revisions-lost", "refill-uncertain", "record-rotted", "records-disputed", "keys-doubtful", "write-skipped",
+	"index-unknown", "leases-lost", "auth-lost", "auth-uncertain", "marks-lost", "bucket-differs",
 }
 
 func (t *Timeline) lostEntries() Loss {

@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"context"
+	"encoding/binary"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/replay"
@@ -35,14 +36,17 @@ func (s *salvager) refill(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if made == nil {
+		if made == nil || made.Revision < s.Store.Revision {
 			continue
 		}
 		// Surviving records after a gap vouch for it. After the last there are none.
-		unwitnessed := s.gaps[len(s.gaps)-1].Before == db.Revision{} && (len(made.Caveats) > 0 || aligned.guarded && made.authChanged)
-		if from.revision <= s.Store.Compacted && from.revision > 2 || unwitnessed {
+		last, unwitnessed := made.Revision, false
+		if s.endIsOpen() {
+			last, unwitnessed = 0, len(made.Caveats) > 0 || aligned.guarded && made.authChanged
+		}
+		if from.revision <= s.Store.Compacted && from.revision > 2 || i > 0 || unwitnessed {
 			s.doubt(Loss{
-				Code: "refill-uncertain", FirstRevision: from.revision, LastRevision: made.Revision,
+				Code: "refill-uncertain", FirstRevision: from.revision, LastRevision: last,
 				Message: text.Range("revision", from.revision, made.Revision) + " came back from the log, but on a state that is not known in full: versions, or the outcome of a request, may differ from what was served",
 			})
 		}
@@ -61,16 +65,11 @@ type remade struct {
 // replayFrom replays from an anchor to the entry that a store has applied last.
 // It returns nil unless the replay agrees with the store's records.
 func (t *Timeline) replayFrom(ctx context.Context, s *store.Store, from anchor, upTo uint64, onEffect func(replay.Effect) error) (*remade, error) {
-	before := s.UpTo(from.revision - 1)
-	before.Compacted = 0
 	authChanged, err := t.hasAny(ctx, from.index-1, upTo, wal.Kinds(wal.Auth))
-	if err == nil {
-		err = t.rewindBuckets(ctx, before.Buckets, from.index-1, upTo)
-	}
 	if err != nil {
 		return nil, err
 	}
-	made, err := t.replay(ctx, before, from.index-1, upTo, replay.Options{OnEffect: onEffect})
+	made, err := t.rewindAndReplay(ctx, s, from, upTo, onEffect)
 	if err != nil {
 		return nil, err
 	}
@@ -79,6 +78,30 @@ func (t *Timeline) replayFrom(ctx context.Context, s *store.Store, from anchor, 
 		return nil, err
 	}
 	return &remade{made, authChanged}, nil
+}
+
+func (t *Timeline) rewindAndReplay(ctx context.Context, s *store.Store, from anchor, upTo uint64, onEffect func(replay.Effect) error) (*replay.Result, error) {
+	before := s.UpTo(from.revision - 1)
+	before.Compacted = 0
+	if err := t.rewindBuckets(ctx, before.Buckets, from.index-1, upTo); err != nil {
+		return nil, err
+	}
+	if err := t.rewindAuthRevision(ctx, before.Buckets, from.index); err != nil {
+		return nil, err
+	}
+	return t.replay(ctx, before, from.index-1, upTo, replay.Options{OnEffect: onEffect})
+}
+
+// rewindAuthRevision takes the auth revision back to that of a request that
+// succeeded. With a later one, it and all that follow would be refused as stale.
+func (t *Timeline) rewindAuthRevision(ctx context.Context, buckets db.Buckets, succeeded uint64) error {
+	return t.Log.Between(succeeded-1, succeeded)(ctx, wal.AllKinds, func(e *wal.Entry) error {
+		r, _ := e.Request() // one that does not decode has no header
+		if revision := r.V3.GetHeader().GetAuthRevision(); revision != 0 {
+			buckets[db.AuthBucket][db.AuthRevisionKey] = binary.BigEndian.AppendUint64(nil, revision)
+		}
+		return nil
+	})
 }
 
 // unknownTTL is given to a lease whose grant is older than the log: long enough

@@ -2,7 +2,9 @@ package timeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"math/bits"
 	"slices"
 
@@ -40,6 +42,7 @@ func (t *Timeline) salvage(ctx context.Context, damaged *Base) (*Base, error) {
 		}
 		s.tree, s.check, s.gaps = damaged.Tree, damaged.Audit.Check, damaged.Audit.Check.Gaps
 		s.floats = damaged.Audit.WrongIndex || damaged.Index == 0
+		s.mendMarks(damaged.Audit)
 		steps = append(steps, func(ctx context.Context) error { return s.mendRot(ctx, damaged.Audit.Rotted) })
 	} else {
 		steps = append(steps, s.findRoot)
@@ -52,7 +55,7 @@ func (t *Timeline) salvage(ctx context.Context, damaged *Base) (*Base, error) {
 	if s.tree == nil && s.Store.Revision <= 1 {
 		return nil, nil
 	}
-	if wrong := damaged.Audit; wrong != nil && wrong.WrongBucket != "" {
+	if wrong := damaged.Audit; wrong != nil && wrong.WrongBucket != "" && len(wrong.mends[wrong.WrongBucket]) == 0 {
 		s.doubt(Loss{Code: "bucket-differs", Message: fmt.Sprintf("the bucket %q of %s differs from what the log makes it", wrong.WrongBucket, s.Name())})
 	}
 	s.Reach = t.Log.Reach(s.Index)
@@ -63,6 +66,22 @@ func (s *salvager) doubt(loss Loss) { s.Doubts = append(s.Doubts, loss) }
 
 func (s *salvager) note(format string, args ...any) {
 	s.Notes = append(s.Notes, fmt.Sprintf(format, args...))
+}
+
+func (s *salvager) endIsOpen() bool {
+	return len(s.gaps) > 0 && s.gaps[len(s.gaps)-1].Before == db.Revision{}
+}
+
+// mendMarks puts in the entries of small buckets that the log has corrected.
+func (s *salvager) mendMarks(a *Audit) {
+	s.Store = s.Store.Clone()
+	for _, name := range slices.Sorted(maps.Keys(a.mends)) {
+		if maps.Copy(s.Store.Buckets[name], a.mends[name]); len(a.mends[name]) > 0 {
+			s.note("a changed entry of its bucket %q corrected from the log", name)
+		}
+	}
+	s.Store.Compacted = s.Store.Buckets.State().Compacted
+	s.Store.Revision = max(1, a.Check.Last.Main, s.Store.Compacted)
 }
 
 // mendRot takes the key, value and lease of rotted records from the log.
@@ -147,8 +166,7 @@ func (s *salvager) borrow(context.Context) error {
 // findIndex ties records that may end anywhere to the log: it cuts them at the
 // last one whose entry is known, and leaves the rest to be refilled.
 func (s *salvager) findIndex(ctx context.Context) error {
-	endIsOpen := len(s.gaps) > 0 && s.gaps[len(s.gaps)-1].Before == db.Revision{}
-	if !s.floats && !endIsOpen {
+	if !s.floats && !s.endIsOpen() {
 		return nil
 	}
 	end := s.Log.Last()
@@ -175,20 +193,16 @@ func (s *salvager) findIndex(ctx context.Context) error {
 		s.doubt(Loss{Code: "index-unknown", Message: "nothing shows at which entry of the log the records of " + s.Name() + " end"})
 		return nil
 	}
-	// The small buckets are as of some later or earlier entry. The tail grants and
-	// revokes leases again, so it is enough that none is missing.
-	if s.Store = s.Store.UpTo(top.revision); s.Index > top.index {
-		if err := s.rewindBuckets(ctx, s.Store.Buckets, top.index, min(s.Index, end)); err != nil {
-			return err
-		}
-	} else if err := s.advanceLeases(ctx, s.Store.Buckets, s.Index, top.index); err != nil {
+	// The small buckets are as of some later or earlier entry.
+	s.Store = s.Store.UpTo(top.revision)
+	if err := errors.Join(s.advanceLeases(ctx, s.Store.Buckets, s.Index, top.index), s.rewindBuckets(ctx, s.Store.Buckets, top.index, end)); err != nil {
 		return err
 	}
 	s.gaps = slices.DeleteFunc(slices.Clone(s.gaps), func(g db.Gap) bool { return g.After.Main >= top.revision })
 	if n := len(s.gaps) - 1; n >= 0 && (s.gaps[n].Before == db.Revision{} || s.gaps[n].Before.Main > top.revision) {
 		s.gaps[n].Before = db.Revision{Main: top.revision}
 	}
-	if changed, err := s.hasAny(ctx, min(s.Index, top.index), max(s.Index, top.index), wal.Kinds(wal.Auth)); err != nil {
+	if changed, err := s.hasAny(ctx, min(s.Index, top.index), end, wal.Kinds(wal.Auth)); err != nil {
 		return err
 	} else if changed {
 		s.doubt(Loss{Code: "auth-uncertain", Message: "users or roles changed near the db's lost index; check them, as they may be older or weaker than they were"})

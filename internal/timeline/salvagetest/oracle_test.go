@@ -85,6 +85,7 @@ func visible(history []change, compacted, revision int64) map[change]bool {
 	shown, oldest := map[change]bool{}, map[string]change{}
 	for _, c := range history {
 		if c.Main <= compacted {
+			c.Sub = 0 // no client can see it any more
 			oldest[c.key] = c
 		} else if c.Main <= revision {
 			shown[c] = true
@@ -185,7 +186,7 @@ func (sc *scene) unreportedChange(o *outcome, compacted, revision int64) string 
 	}
 	for _, c := range slices.SortedFunc(maps.Keys(got), byRevision) {
 		// An old value shows through where the change that replaced it is lost.
-		showsThrough := slices.Contains(sc.history, c) && slices.ContainsFunc(sc.history, func(later change) bool {
+		showsThrough := slices.ContainsFunc(sc.history, func(old change) bool { old.Sub = c.Sub; return old == c }) && slices.ContainsFunc(sc.history, func(later change) bool {
 			return later.key == c.key && later.Main > c.Main && later.Main <= compacted && o.reportsRevision(later.Main)
 		})
 		if !want[c] && !showsThrough && !o.reportsRevision(c.Main) && !o.reportsKey(c.key) {
@@ -207,11 +208,16 @@ func (sc *scene) expectServed(t *testing.T, s *fixtures.Server, o *outcome) {
 	for _, kv := range served.Kvs {
 		got[change{db.Revision{Main: kv.ModRevision}, false, string(kv.Key), string(kv.Value), kv.CreateRevision, kv.Version, kv.Lease}] = true
 	}
-	want := map[change]bool{}
-	for c := range visible(o.history, o.revision, o.revision) {
-		want[change{db.Revision{Main: c.Main}, false, c.key, c.value, c.created, c.version, c.lease}] = true
+	if served.Header.Revision != o.revision && !o.reportsRevision(o.revision+1) {
+		t.Errorf("etcd serves revision %d, but the plan was for %d", served.Header.Revision, o.revision)
 	}
-	if served.Header.Revision != o.revision || !maps.Equal(got, want) {
-		t.Errorf("etcd serves revision %d with %v,\nbut the plan was for %d with %v", served.Header.Revision, got, o.revision, want)
+	planned := visible(o.history, o.revision, o.revision)
+	for _, c := range slices.Concat(slices.Collect(maps.Keys(got)), slices.Collect(maps.Keys(planned))) {
+		// etcd counts versions from the records that are left, so it may differ in the tail.
+		if got[c] != planned[c] && (!o.reports("tail-uncertain") || !slices.ContainsFunc(o.history, func(later change) bool {
+			return later.key == c.key && later.Main > o.Base.Store.Revision
+		}) && c.Main <= o.Base.Store.Revision) {
+			t.Errorf("%s: served %t, planned %t", c, got[c], planned[c])
+		}
 	}
 }

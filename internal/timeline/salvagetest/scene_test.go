@@ -54,6 +54,7 @@ func stage(t *testing.T, v cluster.Version, applied, tail func(*fixtures.Server)
 	s.Lag(func() {
 		sc.watch(t, s, tail)
 		sc.truth, sc.compacted, sc.password = s.Truth(), compactedOf(t, s), s.RootPassword
+		s.Backup() // makes etcd commit
 		s.Kill()
 		sc.lastDB = fixtures.Copy(t, fixtures.DB(s.Dir))
 	})

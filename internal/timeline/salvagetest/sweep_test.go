@@ -74,20 +74,41 @@ func newBoard(t *testing.T, name string, sc *scene) *board {
 	if b.isYoung = first == 1; b.isYoung {
 		return b
 	}
-	const revisionKey = 18
-	oldest := sc.stateAt(t, first-1).revision
-	for _, r := range b.layout.Records {
-		if r.Main <= oldest {
-			b.uncovered = append(b.uncovered, fixtures.Place{Path: r.Path, Offset: r.Offset - revisionKey, Size: r.Size + revisionKey})
-		}
-	}
 	buckets := weigh(t, timeline.Shallow, sc.dir).Base.Store.Buckets
+	b.mapRecords(t, buckets.State().Compacted)
 	for _, name := range []string{db.LeaseBucket, db.UsersBucket, db.RolesBucket} {
 		for key, value := range buckets[name] {
 			b.uncovered = append(b.uncovered, b.layout.Buckets[name].Find(t, key+string(value)))
 		}
 	}
 	return b
+}
+
+// mapRecords finds the records of an old db that the log does not cover. It
+// covers none until enough plain puts have shown where the two meet, and of a
+// record whose predecessor is compacted, only the key and value.
+func (b *board) mapRecords(t *testing.T, compacted int64) {
+	const revisionKey, telling = 18, 8
+	needed := 2
+	if b.password != "" { // any put may have been refused
+		needed = 8
+	}
+	for _, r := range b.layout.Records {
+		whole := fixtures.Place{Path: r.Path, Offset: r.Offset - revisionKey, Size: r.Size + revisionKey}
+		logged := slices.IndexFunc(b.records, func(e fixtures.LogRecord) bool {
+			return len(r.Value) >= telling && bytes.Contains(e.Data, []byte(r.Value))
+		})
+		switch {
+		case needed > 0 || r.Main <= compacted && logged < 0:
+			b.uncovered = append(b.uncovered, whole)
+		case r.Main <= compacted:
+			key, value := r.Find(t, r.Key).End(), r.Find(t, r.Value)
+			b.uncovered = append(b.uncovered, key.Part(0, value.Offset-key.Offset), value.End().Part(0, r.End().Offset-value.End().Offset))
+		}
+		if logged >= 0 && b.records[logged].Kind == wal.Put {
+			needed--
+		}
+	}
 }
 
 // blow is one piece of damage. Its place is in the board's dir.
@@ -201,6 +222,11 @@ func (b *board) trial(t *testing.T, random *rand.Rand, number int) {
 	hit := b.aim(t, random)
 	story := fmt.Sprintf("%s: %s %d bytes at %d of %s (mask %#x)", b.name, hit.kind, hit.Size, hit.Offset, filepath.Base(hit.Path), hit.mask)
 	dir := b.strike(t, hit)
+	defer func() {
+		if keep := os.Getenv("SWEEP_KEEP"); keep != "" && t.Failed() {
+			fixtures.CopyTo(t, dir, filepath.Join(keep, fmt.Sprint(b.version, "-", number)))
+		}
+	}()
 	line := weigh(t, timeline.Chosen, dir)
 	if line.Base == nil {
 		t.Logf("%s: hopeless", story)
