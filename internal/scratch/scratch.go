@@ -75,3 +75,6 @@ func (w *SparseWriter) Write(p []byte) (int, error) {
 
 // Finish gives the file its full length.
 func (w *SparseWriter) Finish() error { return w.File.Truncate(w.offset) }
+
+// Extend adds zeros until the file has at least this size.
+func (w *SparseWriter) Extend(size int64) { w.offset = max(w.offset, size) }

@@ -1,0 +1,166 @@
+package redact
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"math/bits"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// breakAgain gives a new frame the fault that the reader mended in the old one:
+// the same bytes go wrong, but no stray byte is copied.
+func breakAgain(encoded []byte, dataAt int, mended frame, found []byte) {
+	const typeAt, crcAt = wordSize + 1, wordSize + 3
+	sound, oldDataAt := mended.appendTo(nil)
+	oldCRCEnd := crcAt + protowire.SizeVarint(uint64(mended.crc))
+	shift := dataAt - oldDataAt
+	if isZero(found[:wordSize]) {
+		clear(encoded[:wordSize])
+	}
+	for i := range min(len(found), oldDataAt+len(mended.data)) {
+		at := i
+		if i >= crcAt {
+			at = max(crcAt, min(i, oldCRCEnd+shift-1))
+		}
+		if i >= oldCRCEnd {
+			at = i + shift
+		}
+		switch difference := found[i] ^ sound[i]; {
+		case difference == 0, i < wordSize && isZero(found[:wordSize]):
+		case bits.OnesCount8(difference) == 1, i == typeAt:
+			encoded[at] ^= difference
+		case found[i] == 0 && encoded[at] != 0:
+			encoded[at] = 0
+		default:
+			encoded[at] ^= difference&0x80 | 1
+		}
+	}
+}
+
+// copyDamage keeps of a damaged stretch what decides how it is read: the frames
+// that are still in place, whether their CRCs hold, and where the zeros are.
+func (c *logCopier) copyDamage(d wal.Damage) error {
+	stretch := readAt(c.segment.Data, d.Offset, min(d.Length, c.segment.Size-d.Offset))
+	c.read = d.Offset + d.Length
+	for at := 0; at < len(stretch); {
+		rest := stretch[at:]
+		out, size := c.brokenFrame(rest)
+		if size == 0 {
+			out, size = c.garbage(rest)
+		}
+		if at == 0 { // etcd reads no further
+			keepTorn(out, c.written, rest[:size], d.Offset)
+		}
+		if err := c.write(out); err != nil {
+			return err
+		}
+		at += size
+	}
+	return nil
+}
+
+// lengthIn reads a length word as etcd does.
+func lengthIn(b []byte) (length, padded int, ok bool) {
+	if len(b) < wordSize {
+		return 0, 0, false
+	}
+	word := binary.LittleEndian.Uint64(b)
+	if word&(1<<56-1) > wal.MaxRecordSize {
+		return 0, 0, false
+	}
+	length = int(word & (1<<56 - 1))
+	return length, length + int(word>>63*(word>>56&7)), length > 0
+}
+
+// headerIn reads the start of a frame whose two lengths agree.
+func headerIn(b []byte) (f frame, dataAt, dataSize int, ok bool) {
+	const crcAt = wordSize + 3
+	length, padded, ok := lengthIn(b)
+	if !ok || padded%wordSize != 0 || len(b) <= crcAt || b[wordSize] != typeTag || b[wordSize+1] >= 0x80 || b[wordSize+2] != crcTag {
+		return f, 0, 0, false
+	}
+	crc, n := protowire.ConsumeVarint(b[crcAt:])
+	if dataAt = crcAt + n + 1; n < 0 || crc >= 1<<32 || len(b) <= dataAt || b[dataAt-1] != dataTag {
+		return f, 0, 0, false
+	}
+	size, n := protowire.ConsumeVarint(b[dataAt:])
+	dataAt += n
+	return frame{recordType: wal.RecordType(b[wordSize+1]), crc: uint32(crc)}, dataAt, int(size), n > 0 && size > 0 && size == uint64(wordSize+length-dataAt)
+}
+
+// brokenFrame copies the frame at the start of b, if there is one, with blank data.
+func (c *logCopier) brokenFrame(b []byte) (out []byte, size int) {
+	f, dataAt, dataSize, ok := headerIn(b)
+	if !ok {
+		return nil, 0
+	}
+	_, padded, _ := lengthIn(b)
+	size = min(len(b), wordSize+padded)
+	present := min(dataSize, size-dataAt)
+	f.data = make([]byte, dataSize)
+	copy(f.data, b[dataAt:dataAt+present])
+	passed := crc32.Update(c.oldCRC, castagnoli, f.data) == f.crc
+	c.damaged(f.data[:present])
+	if c.oldCRC, c.newCRC = f.crc, crc32.Update(c.newCRC, castagnoli, f.data); !passed {
+		c.newCRC = randomCRC()
+	}
+	f.crc = c.newCRC
+	if out, dataAt = f.appendTo(nil); present < dataSize {
+		out = out[:dataAt+present]
+	}
+	return out, size
+}
+
+// garbage copies b up to the next frame. A first word that etcd would take for a
+// length stays.
+func (c *logCopier) garbage(b []byte) (out []byte, size int) {
+	for size = min(wordSize, len(b)); size < len(b); size = min(size+wordSize, len(b)) {
+		if _, _, _, ok := headerIn(b[size:]); ok {
+			break
+		}
+	}
+	out = slices.Clone(b[:size])
+	word := out[:min(wordSize, size)]
+	if _, _, ok := lengthIn(word); !ok && !isZero(word) {
+		c.unknown(word)
+	}
+	c.damaged(out[len(word):])
+	return out, size
+}
+
+// sectorPieces splits a frame's record as etcd's isTornEntry does.
+func sectorPieces(encoded []byte, offset int64) (pieces [][]byte) {
+	const sectorSize = 512
+	_, padded, ok := lengthIn(encoded)
+	for at, end := wordSize, min(wordSize+padded, len(encoded)); ok && at < end; {
+		next := min(at+sectorSize-int((offset+int64(at))%sectorSize), end)
+		pieces, at = append(pieces, encoded[at:next]), next
+	}
+	return pieces
+}
+
+// keepTorn makes etcd's verdict on a bad frame, torn and mended at boot or corrupt
+// and fatal, what it was. It rests on the sectors, and the frame may have moved.
+func keepTorn(out []byte, offset int64, original []byte, originalOffset int64) {
+	wasTorn := slices.ContainsFunc(sectorPieces(original, originalOffset), isZero)
+	pieces := sectorPieces(out, offset)
+	if !wasTorn {
+		for _, piece := range pieces {
+			if isZero(piece) {
+				piece[0] = filler
+			}
+		}
+		return
+	}
+	if len(pieces) > 0 && !slices.ContainsFunc(pieces, isZero) {
+		// The first piece has the header, and is given up only if there is no other.
+		clear(slices.MaxFunc(pieces[min(1, len(pieces)-1):], func(a, b []byte) int {
+			return bytes.Count(a, []byte{0}) - bytes.Count(b, []byte{0})
+		}))
+	}
+}
