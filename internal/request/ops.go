@@ -89,12 +89,11 @@ type walker struct {
 }
 
 func (w *walker) request(field int, body []byte, guard Guard, depth int) {
-	const txnField = 4
-	if field == txnField {
+	if field == nestedTxnField {
 		w.txn(body, guard, depth+2)
 		return
 	}
-	if field > txnField {
+	if field > nestedTxnField {
 		w.ok = false
 		return
 	}

@@ -48,6 +48,14 @@ func (t *Timeline) Effects(ctx context.Context) (effects []Effect, everything *s
 	return effects, nil, err
 }
 
+// EffectOf finds an entry's effect among those that Effects returned.
+func EffectOf(effects []Effect, index uint64) (Effect, bool) {
+	if i, found := slices.BinarySearchFunc(effects, index, func(e Effect, index uint64) int { return cmp.Compare(e.Index, index) }); found {
+		return effects[i], true
+	}
+	return Effect{}, false
+}
+
 // effectsBefore works out the effects of entries that a base has applied. From
 // the returned index on, they come from a replay that agrees with the base.
 func (t *Timeline) effectsBefore(ctx context.Context, b *Base) (effects []Effect, exactFrom uint64, err error) {
@@ -77,68 +85,108 @@ func (t *Timeline) effectsBefore(ctx context.Context, b *Base) (effects []Effect
 		}
 		break
 	}
-	inferred, err := t.infer(ctx, b.Store, aligned, min(upTo, exactFrom-1))
-	return append(inferred, effects...), exactFrom, err
+	earlier, err := t.infer(ctx, b.Store, aligned, min(upTo, exactFrom-1))
+	return append(earlier, effects...), exactFrom, err
+}
+
+// deletion is a revision that puts nothing, by its first key.
+type deletion struct {
+	revision int64
+	key      []byte
+	lease    int64
+	after    uint64 // the entry of the last known revision before it
+}
+
+func (d *deletion) mayBeBy(e *wal.Entry) (deletes bool) {
+	request.Ops(e, func(op *request.Op) {
+		deletes = deletes || op.Verb == request.Delete && op.Covers(d.key) || op.Verb == request.Revoke && op.Lease == d.lease
+	})
+	return deletes
+}
+
+func inferred(revision int64, index uint64) Effect {
+	return Effect{replay.Effect{Index: index, Revision: revision}, true}
 }
 
 // infer takes the pairing's word for puts. A revision that only deletes goes to
 // the first entry after the revision before it that can have deleted its key.
 func (t *Timeline) infer(ctx context.Context, s *store.Store, aligned *alignment, upTo uint64) (effects []Effect, err error) {
 	made := map[int64]uint64{}
-	add := func(revision int64, index uint64) {
-		made[revision] = index
-		effects = append(effects, Effect{replay.Effect{Index: index, Revision: revision}, true})
-	}
 	for _, stamp := range aligned.stamps {
 		if stamp.put >= 0 && made[stamp.Main] == 0 && aligned.all[stamp.put].index <= upTo {
-			add(stamp.Main, aligned.all[stamp.put].index)
+			made[stamp.Main] = aligned.all[stamp.put].index
+			effects = append(effects, inferred(stamp.Main, made[stamp.Main]))
 		}
 	}
 	if len(effects) == 0 {
 		return nil, nil
 	}
-	type deletion struct {
-		revision int64
-		key      []byte
-		lease    int64
-		after    uint64 // the entry of the last paired revision before it
-	}
-	var pending []deletion
-	var after uint64
-	leases := map[string]int64{}
-	err = s.Scan(ctx, func(r *db.Record) error {
-		after = max(after, made[r.Main])
-		if r.Deleted && r.Sub == 0 && made[r.Main] == 0 && after > 0 {
-			pending = append(pending, deletion{r.Main, slices.Clone(r.Key), leases[string(r.Key)], after})
-		}
-		if delete(leases, string(r.Key)); r.Lease != 0 {
-			leases[string(r.Key)] = r.Lease
-		}
-		return nil
-	})
+	pending, err := deletionsOf(ctx, s, made)
 	if err != nil {
 		return nil, err
 	}
 	paired := slices.Clone(effects)
+	if len(pending) > 0 && pending[0].revision == s.Compacted {
+		index, err := t.findCompacted(ctx, pending[0], paired, upTo)
+		if err != nil {
+			return nil, err
+		}
+		if index != 0 {
+			effects = append(effects, inferred(s.Compacted, index))
+		}
+		for i := range pending {
+			pending[i].after = max(pending[i].after, index)
+		}
+		pending = pending[1:]
+	}
 	err = t.Log.Between(paired[0].Index, upTo)(ctx, request.KeyWrites, func(e *wal.Entry) error {
 		for ; len(paired) > 0 && paired[0].Index <= e.Index; paired = paired[1:] {
 			for len(pending) > 0 && pending[0].revision < paired[0].Revision {
 				pending = pending[1:]
 			}
 		}
-		if len(pending) == 0 || e.Index <= pending[0].after {
-			return nil
-		}
-		next, deletes := pending[0], false
-		request.Ops(e, func(op *request.Op) {
-			deletes = deletes || op.Verb == request.Delete && op.Covers(next.key) || op.Verb == request.Revoke && (op.Lease == next.lease || next.lease == 0 && next.revision <= s.Compacted)
-		})
-		if deletes {
-			add(next.revision, e.Index)
-			pending = pending[1:]
+		if len(pending) > 0 && e.Index > pending[0].after && pending[0].mayBeBy(e) {
+			effects, pending = append(effects, inferred(pending[0].revision, e.Index)), pending[1:]
 		}
 		return nil
 	})
 	slices.SortFunc(effects, func(a, b Effect) int { return cmp.Compare(a.Index, b.Index) })
 	return effects, err
+}
+
+// deletionsOf lists the deletions that follow a revision whose entry is known.
+func deletionsOf(ctx context.Context, s *store.Store, made map[int64]uint64) (found []deletion, err error) {
+	var after uint64
+	leases := map[string]int64{}
+	err = s.Scan(ctx, func(r *db.Record) error {
+		after = max(after, made[r.Main])
+		if r.Deleted && r.Sub == 0 && made[r.Main] == 0 && after > 0 && r.Main >= s.Compacted {
+			found = append(found, deletion{r.Main, slices.Clone(r.Key), leases[string(r.Key)], after})
+		}
+		if delete(leases, string(r.Key)); r.Lease != 0 {
+			leases[string(r.Key)] = r.Lease
+		}
+		return nil
+	})
+	return found, err
+}
+
+// findCompacted returns the entry of the deletion at the compaction revision, or
+// zero. The key's puts are gone from the db, so the log must say which was last.
+func (t *Timeline) findCompacted(ctx context.Context, d deletion, paired []Effect, upTo uint64) (index uint64, err error) {
+	if next := slices.IndexFunc(paired, func(e Effect) bool { return e.Revision > d.revision }); next >= 0 {
+		upTo = paired[next].Index - 1
+	}
+	err = t.Log.Between(t.Log.Since(upTo), upTo)(ctx, request.KeyWrites, func(e *wal.Entry) error {
+		if index == 0 && e.Index > d.after && d.mayBeBy(e) {
+			index = e.Index
+		}
+		request.Ops(e, func(op *request.Op) {
+			if op.Verb == request.Put && op.Covers(d.key) {
+				index, d.lease = 0, op.Lease
+			}
+		})
+		return nil
+	})
+	return index, err
 }

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdrescue/etcdrescue/internal/compare"
+	"github.com/etcdrescue/etcdrescue/internal/reading"
+	"github.com/etcdrescue/etcdrescue/internal/text"
+)
+
+func (a *app) diffCommand() *cobra.Command {
+	var limit uint32
+	c := &cobra.Command{
+		Use:   "diff SOURCE SOURCE...",
+		Short: "Show whether members hold the same keys, and where they part",
+		Long: `Compare the keys that etcd would serve from each source, and their history, at
+the highest revision that all have. Being behind, or compacted to another
+revision, is no difference. Exits 2 if there is one.`,
+		Example: `  etcdrescue diff node1.tar.gz node2.tar.gz node3.tar.gz
+  etcdrescue diff /var/lib/etcd backup.db -w json`,
+		Args: takes(1, -1), // one archive may hold several members
+		RunE: func(c *cobra.Command, sources []string) error {
+			return a.read(c.Context(), sources, func(r *reading.Reading) error {
+				result, err := compare.Sources(c.Context(), r, int(min(limit, 1<<30)))
+				if err != nil {
+					return err
+				}
+				if a.format.isJSON {
+					err = writeJSON(a.out, result)
+				} else {
+					a.out.comparison(result)
+				}
+				if !result.Agree && err == nil {
+					err = errFound
+				}
+				return errors.Join(err, a.incomplete(result.Incomplete...))
+			})
+		},
+	}
+	c.Flags().Uint32Var(&limit, "limit", 20, "the `number` of differing keys to list; 0 for all")
+	return c
+}
+
+func (p *page) comparison(r *compare.Result) {
+	if r.Agree {
+		p.paragraph(fmt.Sprintf("The %d sources agree at revision %d.", len(r.Sources), r.Revision))
+	} else {
+		p.paragraph(describeDivergence(r))
+	}
+	const row = "%-4s %10s %10s %10s  %s"
+	p.line("\n"+row, "SIDE", "INDEX", "REVISION", "COMPACTED", "SOURCE")
+	for _, s := range r.Sources {
+		p.line(row, s.Side, numberOrDash(s.Index), decimal(s.Revision), numberOrDash(s.Compacted), s.Label)
+	}
+	if !r.Agree && r.KeyCount == 0 {
+		p.line("\nOnly the history differs: at revision %d the keys are the same.", r.Revision)
+	} else if !r.Agree {
+		p.line("\nAt revision %d they differ in %s:", r.Revision, text.Count(r.KeyCount, "key"))
+	}
+	for _, key := range r.Keys {
+		var holdings []string
+		for _, h := range key.Sides {
+			if h.Revision == 0 {
+				holdings = append(holdings, h.Side+" lacks it")
+			} else {
+				holdings = append(holdings, fmt.Sprintf("%s has revision %d", h.Side, h.Revision))
+			}
+		}
+		p.line("  %s", key.Key)
+		p.hanging("      ", fmt.Sprintf("%s: %s", key.Differs, strings.Join(holdings, ", ")))
+	}
+	if more := r.KeyCount - len(r.Keys); more > 0 {
+		p.line("  and %d more; see --limit", more)
+	}
+	for _, note := range r.Notes {
+		p.line("")
+		p.field("Note", note)
+	}
+}
+
+func describeDivergence(r *compare.Result) string {
+	words := fmt.Sprintf("The sources DIFFER from revision %d on", r.Divergence.Revision)
+	if r.Divergence.Index != 0 {
+		words += fmt.Sprintf(" (raft index %d)", r.Divergence.Index)
+	}
+	if r.Divergence.Revision <= r.Compacted {
+		words += ", or from an earlier one that compaction has removed"
+	}
+	if r.Majority == "" {
+		return words + ". No side has the majority; add another member or a backup."
+	}
+	return words + ". Side " + r.Majority + " has the majority. If that is a majority of the cluster too, remove the other members, wipe their data dirs and add them again."
+}

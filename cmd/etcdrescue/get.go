@@ -1,0 +1,200 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/etcdrescue/etcdrescue/internal/keys"
+	"github.com/etcdrescue/etcdrescue/internal/kube"
+	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+type getFlags struct {
+	keyArgs
+	revision                                int64
+	limit                                   uint
+	keysOnly, countOnly, valueOnly, decodes bool
+}
+
+func (a *app) getCommand() *cobra.Command {
+	var f getFlags
+	c := &cobra.Command{
+		Use:   "get [SOURCE...] KEY",
+		Short: "Print keys and values, as etcdctl get would",
+		Long: `Print keys and their values as etcd would serve them, with the WAL's tail applied.
+
+Values that are not plain text are escaped. For the bytes as they are, send
+--print-value-only to a file or a pipe; as in etcdctl, a newline follows each.`,
+		Example: `  etcdrescue get /var/lib/etcd / --prefix --keys-only
+  etcdrescue get /var/lib/etcd /registry/pods/default/web --decode
+  etcdrescue get backup.db /config --rev 1200 -w json`,
+		Args: takes(1, -1),
+		RunE: func(c *cobra.Command, args []string) error {
+			sources, span, err := f.split(c, args)
+			if err != nil {
+				return err
+			}
+			if f.revision < 0 {
+				return usageError(c, "--rev cannot be negative")
+			}
+			found := keys.NewRange(span, f.revision)
+			return a.readKeys(c.Context(), sources, found, func(t *timeline.Timeline) error { return a.get(c, t, found, f) })
+		},
+	}
+	f.addFlags(c)
+	c.Flags().Int64Var(&f.revision, "rev", 0, "the keys at this `revision`")
+	c.Flags().UintVar(&f.limit, "limit", 0, "print at most this `number` of keys")
+	c.Flags().BoolVar(&f.keysOnly, "keys-only", false, "print no values")
+	c.Flags().BoolVar(&f.countOnly, "count-only", false, "print only the number of keys")
+	c.Flags().BoolVar(&f.valueOnly, "print-value-only", false, "print no keys")
+	c.Flags().BoolVar(&f.decodes, "decode", false, "print Kubernetes objects as YAML, or with -w json as JSON")
+	c.MarkFlagsMutuallyExclusive("keys-only", "count-only", "decode")
+	c.MarkFlagsMutuallyExclusive("keys-only", "count-only", "print-value-only")
+	return c
+}
+
+func (a *app) get(c *cobra.Command, t *timeline.Timeline, found *keys.Range, f getFlags) error {
+	state, err := found.Finish(c.Context(), t)
+	if missing := t.Missing(0); errors.Is(err, keys.ErrFuture) && len(missing) > 0 {
+		return a.incomplete(append(missing, err.Error())...)
+	} else if errors.Is(err, keys.ErrCompacted) {
+		return fmt.Errorf(`%w; "etcdrescue history" may find older values in the WAL`, err)
+	} else if err != nil {
+		return err
+	}
+	for _, effect := range state.Caveats {
+		a.note(fmt.Sprintf("entry %d: %s", effect.Index, effect.Caveat))
+	}
+	reply := getReply{found: found, getFlags: f}
+	if !f.countOnly {
+		reply.names, reply.more = firstOf(found.Keys(), f.limit)
+	}
+	identity := t.Sources[0].Identity()
+	switch {
+	case f.decodes:
+		err = reply.each(c, func(r *db.Record) error { return a.manifest(keys.Name(r.Key), r.Value, false) })
+	case a.format.isJSON:
+		err = reply.json(c, a.out, &etcdserverpb.ResponseHeader{
+			ClusterId: uint64(identity.ClusterID), MemberId: uint64(identity.MemberID), Revision: state.Revision, RaftTerm: max(t.Log.Term, t.Base.Term),
+		})
+	default:
+		err = reply.simple(c, a.out)
+	}
+	if err != nil {
+		return err
+	}
+	return a.incomplete(t.Missing(f.revision)...)
+}
+
+// getReply prints keys one at a time, since their values may not fit in memory.
+type getReply struct {
+	getFlags
+	found *keys.Range
+	names []string
+	more  int
+}
+
+func (g getReply) each(c *cobra.Command, show func(*db.Record) error) error {
+	for _, name := range g.names {
+		r, err := g.found.Read(name)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(show(r), c.Context().Err()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g getReply) simple(c *cobra.Command, p *page) error {
+	if g.countOnly {
+		p.line("%d", g.found.Count())
+	}
+	if g.keysOnly {
+		for _, name := range g.names {
+			_, _ = p.WriteString(text.Escape(name) + "\n\n") // etcdctl prints an empty value
+		}
+		return p.failure()
+	}
+	_, toTerminal := isTerminal(os.Stdout)
+	return g.each(c, func(r *db.Record) error {
+		if !g.valueOnly {
+			p.line("%s", keys.Name(r.Key))
+		}
+		if g.valueOnly && !toTerminal {
+			_, _ = p.Write(r.Value)
+			return p.WriteByte('\n')
+		}
+		p.line("%s", r.Value)
+		return p.failure()
+	})
+}
+
+// json prints what etcdctl makes of a RangeResponse.
+func (g getReply) json(c *cobra.Command, p *page, header *etcdserverpb.ResponseHeader) error {
+	encoded, err := json.Marshal(header)
+	if err != nil {
+		return err
+	}
+	_, _ = p.WriteString(`{"header":` + string(encoded))
+	separator := `,"kvs":[`
+	err = g.each(c, func(r *db.Record) error {
+		kv := &mvccpb.KeyValue{Key: r.Key, CreateRevision: r.CreateRevision, ModRevision: r.Main, Version: r.Version, Lease: r.Lease}
+		if !g.keysOnly {
+			kv.Value = r.Value
+		}
+		encoded, err := json.Marshal(kv)
+		_, _ = p.WriteString(separator)
+		_, _ = p.Write(encoded)
+		separator = ","
+		return errors.Join(err, p.failure())
+	})
+	if err != nil {
+		return err
+	}
+	if len(g.names) > 0 {
+		_ = p.WriteByte(']')
+	}
+	if g.more > 0 {
+		_, _ = p.WriteString(`,"more":true`)
+	}
+	if count := g.found.Count(); count > 0 {
+		_, _ = fmt.Fprintf(p, `,"count":%d`, count)
+	}
+	p.line("}")
+	return p.failure()
+}
+
+// manifest prints a value as a YAML document or a line of JSON. In YAML, what
+// cannot be decoded is a comment, so that kubectl can apply the rest.
+func (a *app) manifest(key keys.Name, value []byte, renews bool) error {
+	object, opaque := kube.Decode(value)
+	if object != nil && renews {
+		object.Renew()
+	}
+	switch {
+	case object == nil && a.format.isJSON:
+		return a.out.jsonLines().Encode(struct {
+			Key    keys.Name    `json:"key"`
+			Opaque *kube.Opaque `json:"undecoded"`
+		}{key, opaque})
+	case object == nil:
+		a.out.line("---\n# %s\n# %s", key, opaque)
+		return a.out.failure()
+	case a.format.isJSON:
+		return a.out.jsonLines().Encode(object)
+	}
+	document, err := object.YAML()
+	a.out.line("---\n# %s", key)
+	_, _ = a.out.Write(document)
+	return errors.Join(err, a.out.failure())
+}

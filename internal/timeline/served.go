@@ -1,0 +1,33 @@
+package timeline
+
+import (
+	"github.com/etcdrescue/etcdrescue/internal/scratch"
+)
+
+// AsServed returns the timeline as etcd would serve it. Build mends a db that
+// disagrees with the log, or passes it over; etcd takes any db that it can read.
+func (t *Timeline) AsServed() *Timeline {
+	served := *t
+	for _, b := range t.Bases {
+		readable := b.Kind == MemberDB && b.Audit != nil && len(b.Audit.Check.Gaps)+len(b.Tree.Damage) == 0
+		if readable && b.Index > 0 && b.Reach >= t.End {
+			served.Base, served.End = b, b.Reach
+		}
+	}
+	return &served
+}
+
+// Scratch returns the space for scratch data.
+func (t *Timeline) Scratch() *scratch.Space { return t.options.Scratch }
+
+// Missing says what damage keeps out of an answer about the keys at a revision
+// that the timeline reaches, or with zero, about the newest keys.
+func (t *Timeline) Missing(revision int64) (reasons []string) {
+	for _, loss := range t.Losses {
+		onlyLater := loss.FirstIndex > t.End
+		if loss.Code != V2Lost && (revision == 0 || !onlyLater) {
+			reasons = append(reasons, loss.Message)
+		}
+	}
+	return reasons
+}
