@@ -175,3 +175,24 @@ func TestDoctorWeighsSeveralSourcesTogether(t *testing.T) {
 	follow(t, d.Next).exits(exitDone).says(fmt.Sprintf("Keeps revision %d", last))
 	findingOf(t, diagnose(t, s.Dir, packedDir()), doctor.SourcesMixed)
 }
+
+func TestDoctorFindsADivergenceOlderThanTheLogs(t *testing.T) {
+	t.Parallel()
+	s := fixtures.NewServer(t, cluster.V36, "a", "--snapshot-count=5")
+	s.SegmentSize = 4 << 10
+	s.Start()
+	for i := range 40 {
+		s.Put(fmt.Sprint("key", i), fmt.Sprintf("%0500d", i))
+	}
+	s.Stop()
+	fixtures.Remove(t, fixtures.Segments(s.Dir)[:2]...)
+	twin, wrong := fixtures.Copy(t, s.Dir), fixtures.Copy(t, s.Dir)
+	fixtures.LayoutOf(t, fixtures.DB(wrong)).Record(t, "key1").Middle(1).Flip(t)
+	if d := diagnose(t, s.Dir, twin); d.Count(doctor.Error) > 0 {
+		t.Fatalf("equal members: %+v", d.Findings)
+	}
+	f := findingOf(t, diagnose(t, wrong, s.Dir, twin), doctor.MembersDiverge)
+	if follow(t, f.Next).exits(exitFound).says("key1"); f.Source != wrong {
+		t.Errorf("it blames %s", f.Source)
+	}
+}

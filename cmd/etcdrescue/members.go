@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/membership"
 	"github.com/etcdrescue/etcdrescue/internal/text"
 	"github.com/etcdrescue/etcdrescue/internal/timeline"
 )
@@ -80,30 +79,10 @@ func (p *page) members(list *timeline.MemberList, history bool) error {
 	if history {
 		p.line("\n%8s %5s  %s", "INDEX", "TERM", "CHANGE")
 		for _, change := range list.History {
-			p.hanging(fmt.Sprintf("%8d %5d  ", change.Index, change.Term), describeChange(change))
+			p.hanging(fmt.Sprintf("%8d %5d  ", change.Index, change.Term), change.Describe())
 		}
 	}
 	return nil
-}
-
-func describeChange(c timeline.MemberChange) string {
-	words := string(c.Op)
-	if c.ID != 0 {
-		words += " " + text.Member(cluster.Member{ID: c.ID, Name: c.Name})
-	}
-	if len(c.PeerURLs) > 0 {
-		words += " at " + strings.Join(escapeAll(c.PeerURLs), ",")
-	}
-	if c.Detail != "" && c.Op != membership.Unknown {
-		words += " " + text.Escape(c.Detail)
-	}
-	if c.Outcome != timeline.Applied {
-		words += ": " + strings.ToUpper(string(c.Outcome))
-	}
-	if c.Reason != "" {
-		words += ", " + c.Reason
-	}
-	return words
 }
 
 func escapeAll(words []string) (escaped []string) {

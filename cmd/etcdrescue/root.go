@@ -80,7 +80,7 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 	group("Recover:", a.recoverCommand(), a.undoCommand(), a.exportCommand())
 	group("Look at keys:", a.keyCommands()...)
 	group("Decode the files:", a.fileCommands()...)
-	group("Share:", a.shareCommands()...)
+	group("Share:", append(a.shareCommands(), a.reportCommand())...)
 	root.AddCommand(a.versionCommand())
 	addManCommand(root)
 	root.InitDefaultCompletionCmd()

@@ -1,5 +1,7 @@
 package doctor
 
+import "strings"
+
 // Code names a kind of finding. Codes are stable.
 type Code string
 
@@ -125,4 +127,15 @@ var etcdSays = map[Code][]string{
 	UpgradeFalseLearner: {tooManyLearners},
 	UpgradeV2Content:    {"illegal v2store content"},
 	TooManyLearners:     {tooManyLearners},
+}
+
+// IsDamage reports whether the code is about a file's bytes, and not about what
+// a sound file says.
+func (c Code) IsDamage() bool {
+	switch c {
+	case WALOnceRepaired, SnapDBPending, BackupNoHash:
+		return false
+	}
+	kind, _, _ := strings.Cut(string(c), "-")
+	return kind == "wal" || kind == "snap" || kind == "db" || kind == "backup"
 }

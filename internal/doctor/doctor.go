@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/compare"
 	"github.com/etcdrescue/etcdrescue/internal/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/reading"
 	"github.com/etcdrescue/etcdrescue/internal/timeline"
@@ -48,6 +49,9 @@ func Examine(ctx context.Context, r *reading.Reading) (*Diagnosis, *timeline.Tim
 			d.Advice = timeline.QuorumAdvice
 		}
 	}
+	if err := d.compareMembers(ctx, r); err != nil {
+		return nil, nil, err
+	}
 	order := []Severity{Error, Warning, Info}
 	slices.SortStableFunc(d.Findings, func(a, b Finding) int { return slices.Index(order, a.Severity) - slices.Index(order, b.Severity) })
 	return d, t, nil
@@ -75,6 +79,38 @@ func (d *Diagnosis) weighTogether(ctx context.Context, r *reading.Reading, exams
 		return nil, 0, err
 	}
 	return t, state.Revision, nil
+}
+
+// compareMembers looks for a divergence that no damage explains: one older than
+// the logs can be seen only against another member.
+func (d *Diagnosis) compareMembers(ctx context.Context, r *reading.Reading) error {
+	if len(r.Sources) < 2 || slices.ContainsFunc(d.Findings, func(f Finding) bool {
+		return f.Severity == Error && f.Code.IsDamage() || f.Code == SourcesMixed
+	}) {
+		return nil
+	}
+	result, err := compare.Sources(ctx, r, 1)
+	if errors.Is(err, compare.ErrTooFew) || err == nil && result.Divergence == nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	outvoted := result.Sources[slices.IndexFunc(result.Sources, func(s compare.Source) bool { return s.Side != "A" })].Label
+	s := r.Sources[slices.IndexFunc(r.Sources, func(s *evidence.Source) bool { return s.Label == outvoted })]
+	f := Finding{
+		Code: MembersDiverge, Severity: Error, Source: outvoted, File: s.Rel(dbPathOf(s)), Next: command("diff", r.Sources),
+		Message: fmt.Sprintf("the sources hold different data from revision %d on", result.Divergence.Revision),
+		Impact:  "clients get different answers from different members, and nothing shows which is right",
+	}
+	if result.Majority != "" {
+		f.Impact = "clients get different answers from different members; this one is outvoted, so replace it, and recover from another"
+	}
+	d.Findings = append(d.Findings, f)
+	if d.Recover.Outcome == Yes {
+		d.Recover = Answer{Maybe, "It keeps one side's data, and the sides differ. See the difference first, and name only the side that is right."}
+		d.Next = ""
+	}
+	return nil
 }
 
 // exam is the facts about one source, and the findings that follow from them.

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -35,12 +36,14 @@ func (e *exam) loss(code string) (timeline.Loss, bool) {
 	return timeline.Loss{}, false
 }
 
-func (e *exam) dbPath() string {
-	if e.s.DB != nil {
-		return e.s.DB.Path
+func dbPathOf(s *evidence.Source) string {
+	if s.DB != nil {
+		return s.DB.Path
 	}
-	return filepath.Join(e.s.SnapDir, "db")
+	return cmp.Or(s.File, filepath.Join(s.SnapDir, "db"))
 }
+
+func (e *exam) dbPath() string { return dbPathOf(e.s) }
 
 func (e *exam) checkDBs() {
 	for _, file := range e.s.DBs() {
@@ -154,6 +157,11 @@ func (e *exam) checkAgainstLog(file *evidence.DB) {
 		})
 	} else if _, diverged := e.loss("db-diverged"); diverged && len(a.Unexplained) > 0 {
 		add(len(a.Unexplained)-1, Finding{Code: DBDiffersFromWAL, Message: fmt.Sprintf("no entry of the log made revision %d", a.Unexplained[0]), Impact: silent})
+	} else if len(a.Broken) > 0 {
+		add(len(a.Broken)-1, Finding{
+			Code: DBDiffersFromWAL, Offset: a.Broken[0].Offset, Impact: silent,
+			Message: fmt.Sprintf("revision %d cannot follow from its key's previous record", a.Broken[0].Main),
+		})
 	} else if a.WrongBucket != "" {
 		add(0, Finding{Code: DBDiffersFromWAL, Message: fmt.Sprintf("the bucket %q differs from what the log makes it", a.WrongBucket), Impact: silent})
 	}

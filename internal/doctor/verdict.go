@@ -79,8 +79,12 @@ func judgeRecovery(t *timeline.Timeline, revision int64) Answer {
 	if len(t.Losses) > 1 {
 		more = fmt.Sprintf(" (and %d more, which the plan lists)", len(t.Losses)-1)
 	}
-	return Answer{Lossy, fmt.Sprintf("Up to revision %d, and only with --accept-loss: %s%s. A backup or another member's data dir, named as a source too, may fill the gap.",
-		revision, t.Losses[0].Message, more)}
+	lead := "Not provably"
+	if t.End < t.Held {
+		lead = "No"
+	}
+	return Answer{Lossy, fmt.Sprintf("%s: %s%s. With --accept-loss it reaches revision %d. A backup or another member's data dir, named as a source too, may fill the gap.",
+		lead, t.Losses[0].Message, more, revision)}
 }
 
 // recoverCommand leaves out --accept-loss: without it, recover prints the loss.
@@ -104,6 +108,9 @@ func outputBeside(s *evidence.Source) string {
 	}
 	if s.Unpacked || s.File != "" || top == filepath.Dir(top) {
 		return "etcd-recovered"
+	}
+	if named := filepath.Clean(s.Arg); filepath.Base(named) == filepath.Base(top) && top == s.Root && filepath.IsLocal(named) && named[0] != '-' {
+		top = named // the shorter form
 	}
 	return top + "-recovered"
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/etcdrescue/etcdrescue/internal/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/scratch"
@@ -83,4 +84,22 @@ func (r *Reading) Close() error {
 		s.Close()
 	}
 	return r.Scratch.Close()
+}
+
+// NewFile resolves the path of a file to be written, which must neither exist nor
+// lie in a source.
+func (r *Reading) NewFile(name string) (string, error) {
+	path, err := source.Resolve(name)
+	if err != nil {
+		return "", err
+	}
+	if _, err := os.Lstat(path); err == nil {
+		return "", fmt.Errorf("%s exists, and nothing is ever overwritten", text.Escape(name))
+	}
+	for _, s := range r.Sources {
+		if s.Contains(path) {
+			return "", fmt.Errorf("%s is inside the source %s, which is never written", text.Escape(name), s.Label)
+		}
+	}
+	return path, nil
 }

@@ -3,6 +3,7 @@ package timeline
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/membership"
@@ -49,6 +50,27 @@ type MemberChange struct {
 	Detail   string        `json:"detail,omitempty"`
 	Outcome  Outcome       `json:"outcome"`
 	Reason   string        `json:"reason,omitempty"`
+}
+
+// Describe says it in a line of plain text.
+func (c MemberChange) Describe() string {
+	words := string(c.Op)
+	if c.ID != 0 {
+		words += " " + text.Member(cluster.Member{ID: c.ID, Name: c.Name})
+	}
+	if len(c.PeerURLs) > 0 {
+		words += " at " + text.Escape(strings.Join(c.PeerURLs, ","))
+	}
+	if c.Detail != "" && c.Op != membership.Unknown {
+		words += " " + text.Escape(c.Detail)
+	}
+	if c.Outcome != Applied {
+		words += ": " + strings.ToUpper(string(c.Outcome))
+	}
+	if c.Reason != "" {
+		words += ", " + c.Reason
+	}
+	return words
 }
 
 // MemberList lists the members after the entry at index, or at the end if that is zero.
