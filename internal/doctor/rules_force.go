@@ -117,7 +117,7 @@ func (e *exam) checkForceIndexes() {
 		e.add(e.s.SegmentPath(first.Segment), Finding{
 			Code: ForceDropsWrites, Severity: Warning, Offset: first.Offset, force: Lossy,
 			Message: fmt.Sprintf("the log has %s past the stored commit index, from entry %d on, as is usual after a kill", text.Count(n, "write"), first.index),
-			Impact:  "--force-new-cluster drops that, though a client may have been told of success; a plain start and recover keep it",
+			Impact:  "--force-new-cluster drops that, though a client may have been told of success; recover keeps it",
 		})
 	}
 	releases, outcome := e.patchedIn("3.5.22", "3.6.1")

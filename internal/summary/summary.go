@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/reading"
+	"github.com/etcdrescue/etcdrescue/internal/replay"
 	"github.com/etcdrescue/etcdrescue/internal/source"
 	"github.com/etcdrescue/etcdrescue/internal/store"
 	"github.com/etcdrescue/etcdrescue/internal/timeline"
@@ -129,16 +130,18 @@ func describe(ctx context.Context, r *reading.Reading, s *evidence.Source, depth
 	if t.Base == nil {
 		return one, nil
 	}
-	state, err := t.State(ctx)
+	var state *replay.Result
+	if options.Hash {
+		state, err = one.addHashes(ctx, t, treeOf(s.DB), options.Revision)
+	} else {
+		state, err = t.State(ctx)
+	}
 	if err != nil {
 		return one, err
 	}
 	buckets := state.Buckets.State()
 	one.Revision, one.Compacted, one.Leases, one.AuthEnabled = state.Revision, state.Compacted, len(buckets.Leases), buckets.AuthEnabled
-	if options.Hash {
-		err = one.addHashes(ctx, treeOf(s.DB), state.Store, options.Revision)
-	}
-	return one, err
+	return one, nil
 }
 
 func describeFiles(s *evidence.Source, t *timeline.Timeline) Summary {
