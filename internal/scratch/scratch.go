@@ -19,7 +19,7 @@ type Space struct {
 }
 
 func explain(err error) error {
-	return fmt.Errorf("no room for scratch data (choose a place with --tmp-dir): %w", err)
+	return fmt.Errorf("no place for scratch data (choose one with --tmp-dir): %w", err)
 }
 
 // Dir makes a folder that only the user can enter, and returns its real path.

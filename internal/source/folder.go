@@ -7,14 +7,18 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/internal/text"
 )
 
-// MaxFiles is the most names that are looked at in one folder tree or archive.
-const MaxFiles = 200_000
+// The most names, and the most data dirs, in one folder tree or archive.
+const (
+	MaxFiles   = 200_000
+	MaxMembers = 100
+)
 
 // InterruptedError means that a file stands in for the member folder, which is
 // how an in-place swap keeps etcd out until it is finished.
@@ -52,7 +56,7 @@ func holds(dir string, matches func(name string) bool) bool {
 }
 
 func isMember(dir string) bool {
-	return holds(filepath.Join(dir, "wal"), isSegmentName) || holds(filepath.Join(dir, "snap"), isSnapDirName)
+	return holds(filepath.Join(dir, "wal"), isLogSegment) || holds(filepath.Join(dir, "snap"), isSnapDirName)
 }
 
 func memberAt(dir, member string) Source {
@@ -77,7 +81,7 @@ func recognise(dir string) (Source, bool) {
 			return memberAt(filepath.Dir(parent), parent), true
 		}
 		return memberAt("", parent), true
-	case holds(dir, isSegmentName): // a separate WAL folder, or files copied side by side
+	case holds(dir, isLogSegment): // a separate WAL folder, or files copied side by side
 		return Source{Kind: DataDir, WALDir: dir, SnapDir: dir}, true
 	}
 	return Source{}, false
@@ -91,6 +95,22 @@ type contents struct {
 	denied  error
 }
 
+// add counts a WAL folder once, however many links lead to it, and as its member's.
+func (c *contents) add(s Source) {
+	switch i := slices.IndexFunc(c.members, func(o Source) bool { return o.WALDir == s.WALDir || isSame(o.WALDir, s.WALDir) }); {
+	case i < 0:
+		c.members = append(c.members, s)
+	case c.members[i].Member == "":
+		c.members[i] = s
+	}
+}
+
+func isSame(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
+}
+
 func search(ctx context.Context, root string) (*contents, error) {
 	var found contents
 	count := 0
@@ -101,6 +121,8 @@ func search(ctx context.Context, root string) (*contents, error) {
 			return fmt.Errorf("it holds more than %d files; name the data dir itself", MaxFiles)
 		}
 		switch {
+		case len(found.members) > MaxMembers:
+			return fmt.Errorf("it holds more than %d data dirs", MaxMembers)
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:
@@ -112,8 +134,8 @@ func search(ctx context.Context, root string) (*contents, error) {
 				return &InterruptedError{path}
 			}
 			s, ok := recognise(path)
-			if ok && !slices.ContainsFunc(found.members, func(o Source) bool { return o.WALDir == s.WALDir }) {
-				found.members = append(found.members, s)
+			if ok {
+				found.add(s)
 			}
 			if ok && entry.IsDir() {
 				return fs.SkipDir
@@ -134,8 +156,14 @@ func search(ctx context.Context, root string) (*contents, error) {
 	return &found, err
 }
 
-func findInFolder(ctx context.Context, root string) ([]Source, error) {
+// loneFileName takes in the snapshots of k3s and RKE2, which have no suffix.
+var loneFileName = regexp.MustCompile(`^db$|\.(db|snap|wal|zip|tgz|tar(\.\w+)?)$|^(etcd-snapshot|on-demand)-`)
+
+func findInFolder(ctx context.Context, root, walDir string) ([]Source, error) {
 	found, err := search(ctx, root)
+	if len(found.members) > 1 {
+		found.members = slices.DeleteFunc(found.members, func(s Source) bool { return s.Member == "" && isSame(s.WALDir, walDir) })
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -148,11 +176,11 @@ func findInFolder(ctx context.Context, root string) ([]Source, error) {
 		}
 		return nil, fmt.Errorf("it holds %d data dirs (%s); name the ones that you mean", len(names), text.List(names, 6))
 	case found.denied != nil:
-		return nil, fmt.Errorf("%w; etcd's files are private to their owner, so try sudo", found.denied)
+		return nil, denied(found.denied)
 	case found.sqlite:
 		return nil, ErrSQLite
 	}
-	if i := slices.IndexFunc(found.files, func(path string) bool { return isSnapDirName(filepath.Base(path)) || strings.HasSuffix(path, ".db") }); i >= 0 {
+	if i := slices.IndexFunc(found.files, func(path string) bool { return loneFileName.MatchString(filepath.Base(path)) }); i >= 0 {
 		return nil, fmt.Errorf("no data dir here; to read a lone file such as %s, name the file", text.Escape(found.files[i]))
 	}
 	return nil, errors.New("no etcd data here; " + expected)

@@ -17,7 +17,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/internal/scratch"
 	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 // Kind says what a source is.
@@ -89,7 +89,7 @@ const expected = "expected an etcd data dir (it holds member/wal and member/snap
 func Find(ctx context.Context, args []string, walDir string, space *scratch.Space) ([]Source, error) {
 	var all []Source
 	for _, arg := range args {
-		found, err := find(ctx, arg, space)
+		found, err := find(ctx, arg, walDir, space)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", text.Escape(arg), err)
 		}
@@ -108,7 +108,9 @@ func Find(ctx context.Context, args []string, walDir string, space *scratch.Spac
 	first := slices.IndexFunc(all, func(s Source) bool { return s.Kind == DataDir })
 	resolved, err := Resolve(walDir)
 	switch {
-	case err != nil || !holds(resolved, isSegmentName):
+	case unreadable(walDir) != nil:
+		return nil, fmt.Errorf("--wal-dir %s: %w", text.Escape(walDir), unreadable(walDir))
+	case err != nil || !holds(resolved, isLogSegment):
 		return nil, fmt.Errorf("--wal-dir %s: expected a folder of .wal files", text.Escape(walDir))
 	case first < 0:
 		return append(all, Source{Kind: DataDir, Arg: walDir, Label: text.Escape(walDir), Root: resolved, WALDir: resolved}), nil
@@ -120,7 +122,7 @@ func Find(ctx context.Context, args []string, walDir string, space *scratch.Spac
 	return all, nil
 }
 
-func find(ctx context.Context, arg string, space *scratch.Space) ([]Source, error) {
+func find(ctx context.Context, arg, walDir string, space *scratch.Space) ([]Source, error) {
 	if arg == "" {
 		return nil, errors.New("the path is empty; " + expected)
 	}
@@ -130,8 +132,13 @@ func find(ctx context.Context, arg string, space *scratch.Space) ([]Source, erro
 			return nil, cmp.Or(err, error(&InterruptedError{dir}))
 		}
 	}
-	path, err := Resolve(arg)
-	if err != nil {
+	if info, err := os.Stat(arg); err == nil && !info.IsDir() && !info.Mode().IsRegular() {
+		return nil, errors.New("not a file or folder (save a pipe's content to a file first); " + expected)
+	}
+	path, err := Resolve(cmp.Or(strings.TrimRight(arg, "/"), "/"))
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, denied(err)
+	} else if err != nil {
 		return nil, err
 	}
 	info, err := os.Stat(path)
@@ -145,60 +152,73 @@ func find(ctx context.Context, arg string, space *scratch.Space) ([]Source, erro
 		if parent, err := Resolve(filepath.Dir(filepath.Clean(arg))); err == nil && filepath.Base(filepath.Clean(arg)) == "wal" {
 			path = filepath.Join(parent, "wal")
 		}
-		return findInFolder(ctx, path)
-	case !info.Mode().IsRegular():
-		return nil, errors.New("not a file or folder; " + expected)
+		return findInFolder(ctx, path, walDir)
 	}
-	kind, err := sniff(path)
-	if err != nil {
+	switch kind, err := sniff(path); {
+	case errors.Is(err, fs.ErrPermission):
+		return nil, denied(err)
+	case err != nil:
 		return nil, err
-	}
-	if kind != "" {
+	case kind != "":
 		return []Source{{Kind: kind, Root: filepath.Dir(path), File: path}}, nil
 	}
 	return findInArchive(ctx, arg, path, space)
 }
 
+func unreadable(dir string) error {
+	if _, err := os.ReadDir(dir); errors.Is(err, fs.ErrPermission) {
+		return denied(err)
+	}
+	return nil
+}
+
+func denied(err error) error {
+	return fmt.Errorf("%w; etcd's files are private to their owner, so try sudo", err)
+}
+
 // ErrSQLite is returned for a k3s server that does not use etcd.
 var ErrSQLite = errors.New("this k3s server keeps its state in SQLite (state.db), not in etcd; etcdrescue cannot read it, but the sqlite3 tool can")
 
-// sniff tells what a lone file is. It returns "" for anything else, archives too.
+// sniff tells what a lone file is. It returns "" for an archive.
 func sniff(path string) (Kind, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
-	head := make([]byte, 512)
+	head := make([]byte, headSize)
 	n, err := io.ReadFull(file, head)
 	if err != nil && n == 0 && !errors.Is(err, io.EOF) {
 		return "", err
 	}
-	info, err := file.Stat()
-	if err != nil {
-		return "", err
-	}
 	switch name := filepath.Base(path); {
-	case bytes.HasPrefix(head, []byte("SQLite format 3")):
+	case isSQLite(head):
 		return "", ErrSQLite
+	case formatOf(head[:n]) != nil: // first, since a tar may have a db where a meta page would be
+		return "", nil
 	case hasBoltMagic(head):
 		return Backup, nil
-	case isArchive(head[:n]):
-		return "", nil
 	case isSegmentName(name):
 		return Segment, nil
 	case strings.HasSuffix(name, ".snap"):
 		return Snapshot, nil
 	case isSummary(head):
 		return Summary, nil
-	case name == "db" || strings.HasSuffix(name, ".db") || db.Open(file, info.Size()).PageSize != 0:
+	case name == "db" || strings.HasSuffix(name, ".db") || hasPages(path):
 		return Backup, nil
+	case n == 0:
+		return "", errors.New("the file is empty; " + expected)
 	}
-	return "", nil
+	return "", errors.New("not a file of etcd's; " + expected)
 }
 
+func isSQLite(head []byte) bool { return bytes.HasPrefix(head, []byte("SQLite format 3")) }
+
+// hasBoltMagic looks at both meta pages, at the usual page size.
 func hasBoltMagic(head []byte) bool {
-	return len(head) >= 20 && string(head[16:20]) == "\xed\xda\x0c\xed"
+	return slices.ContainsFunc([]int{16, 4096 + 16}, func(at int) bool {
+		return bytes.HasPrefix(head[min(at, len(head)):], []byte("\xed\xda\x0c\xed"))
+	})
 }
 
 // isSummary allows for the byte order marks and UTF-16 that a shell on Windows
@@ -210,6 +230,12 @@ func isSummary(head []byte) bool {
 // isSegmentName leaves out the resource forks that macOS adds to copies.
 func isSegmentName(name string) bool {
 	return strings.HasSuffix(name, ".wal") && !strings.HasPrefix(name, "._")
+}
+
+// isLogSegment is stricter: other programs have .wal files too.
+func isLogSegment(name string) bool {
+	_, _, err := wal.ParseName(name)
+	return err == nil
 }
 
 func isSnapDirName(name string) bool {
