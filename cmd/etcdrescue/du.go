@@ -114,7 +114,8 @@ func (p *page) spaceUsed(r *usage.Report, g groupFlags) {
 	p.line("")
 	p.field("Compact", fmt.Sprintf("to revision %d frees about %s inside the file", r.Revision, text.Size(r.Total.HistoryBytes)))
 	if r.File != nil {
-		p.field("Defrag", fmt.Sprintf("shrinks the file of %s by about %s now, and after that compaction by what it freed too", text.Size(r.File.Bytes), text.Size(r.File.FreeBytes)))
+		p.field("Defrag", fmt.Sprintf("shrinks the file of %s by about %s, or after compaction by %s",
+			text.Size(r.File.Bytes), text.Size(r.File.FreeBytes), text.Size(min(r.File.Bytes, r.File.FreeBytes+r.Total.HistoryBytes))))
 	}
 }
 

@@ -29,7 +29,7 @@ func (a *app) getCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "get [SOURCE...] KEY",
 		Short: "Print keys and values, as etcdctl get would",
-		Long: `Print keys and their values as etcd would serve them, with the WAL's tail applied.
+		Long: `Print keys and values as etcd would serve them, with the WAL's tail applied.
 
 Values that are not plain text are escaped. For the bytes as they are, send
 --print-value-only to a file or a pipe; as in etcdctl, a newline follows each.`,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -82,7 +83,7 @@ func (a *app) readKeys(ctx context.Context, sources []string, observer timeline.
 		}
 		notes := t.Warnings
 		if t.Base != nil && slices.ContainsFunc(t.Bases, func(b *timeline.Base) bool { return b.Unfit != "" }) {
-			notes = slices.Concat(t.Why(), notes)
+			notes = slices.Concat(t.Why(), []string{fmt.Sprintf("the keys come from %s (%s) and the log up to entry %d", t.Base.Name(), t.Base.Kind, t.End)}, notes)
 		}
 		a.note(notes...)
 		err := query(t)

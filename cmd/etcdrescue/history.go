@@ -20,9 +20,9 @@ func (a *app) historyCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "history [SOURCE...] KEY",
 		Short: "List every change to a key: when, by whom, and why it went",
-		Long: `List every change to a key that the db or the WAL still knows of, the oldest first.
+		Long: `List every change to a key that the db or the WAL still has, the oldest first.
 
-A change without a revision is known only as a request in the WAL: compaction has
+A change without a revision is only a request in the WAL: compaction has
 removed its result. An index marked ~ was found by content, and not by a replay.`,
 		Example: `  etcdrescue history /var/lib/etcd /registry/namespaces/shop
   etcdrescue history /var/lib/etcd /config/ --prefix --values`,

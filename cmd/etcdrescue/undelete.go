@@ -39,7 +39,7 @@ their leases and only where the key is absent.`,
 		Example: `  etcdrescue undelete etcd-copy /registry/configmaps/shop/ --prefix
   etcdrescue undelete etcd-copy /registry/configmaps/shop/menu --decode
   etcdrescue undelete etcd-copy /config/ --prefix --since-revision 1200 \
-      --endpoints https://127.0.0.1:2379 --cacert ca.crt --cert c.crt --key c.key`,
+      --endpoints https://node1:2379 --cacert ca.crt --cert c.crt --key c.key`,
 		Args: takes(1, -1),
 		RunE: func(c *cobra.Command, args []string) error {
 			sources, span, err := f.split(c, args)

@@ -4,6 +4,7 @@ import (
 	"github.com/google/btree"
 
 	"github.com/etcdrescue/etcdrescue/internal/request"
+	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -15,6 +16,8 @@ type ledger struct {
 	// present are the keys that may exist, in order.
 	present *btree.BTreeG[Name]
 	leased  map[Lease][]Name
+	granted map[Lease]bool
+	alarms  map[db.Alarm]bool
 }
 
 type standing struct {
@@ -26,7 +29,10 @@ type standing struct {
 }
 
 func newLedger(selection Selection) *ledger {
-	l := &ledger{selection: selection, keys: map[Name]*standing{}, present: btree.NewOrderedG[Name](32), leased: map[Lease][]Name{}}
+	l := &ledger{
+		selection: selection, keys: map[Name]*standing{}, present: btree.NewOrderedG[Name](32),
+		leased: map[Lease][]Name{}, granted: map[Lease]bool{}, alarms: map[db.Alarm]bool{},
+	}
 	if len(selection.End) == 0 && selection.Selects(selection.Key) {
 		l.present.ReplaceOrInsert(Name(selection.Key))
 	}
@@ -56,6 +62,36 @@ func (l *ledger) note(c *Change) {
 	}
 }
 
+// follow takes in the leases and alarms that an entry begins or ends.
+func (l *ledger) follow(e *wal.Entry) {
+	switch e.Kind() {
+	case wal.Alarm:
+		if alarm, raised, ok := request.AlarmChange(e); ok && raised {
+			l.alarms[alarm] = true
+		} else if ok {
+			delete(l.alarms, alarm)
+		}
+	case wal.LeaseGrant:
+		request.Ops(e, func(op *request.Op) { l.granted[Lease(op.Lease)] = len(l.alarms) == 0 })
+	case wal.LeaseRevoke:
+		request.Ops(e, func(op *request.Op) {
+			delete(l.granted, Lease(op.Lease))
+			delete(l.leased, Lease(op.Lease))
+		})
+	}
+}
+
+// mayBeRefused reports whether auth, an alarm, or a missing lease or key may have
+// stopped an entry.
+func (l *ledger) mayBeRefused(e *wal.Entry) bool {
+	user := string(request.HeaderOf(e).User)
+	doubt := len(l.alarms) > 0 || user != "" && user != "root"
+	request.Ops(e, func(op *request.Op) {
+		doubt = doubt || op.Verb == request.Put && (op.Lease != 0 && !l.granted[Lease(op.Lease)] || op.KeepsValue || op.KeepsLease)
+	})
+	return doubt
+}
+
 // rulesOut reports whether an entry's precondition cannot have held. Of the
 // writes that expect one revision, only the first can succeed.
 func (l *ledger) rulesOut(e *wal.Entry) bool {
@@ -70,7 +106,9 @@ func (l *ledger) rulesOut(e *wal.Entry) bool {
 	if p.Revision <= s.spent || s.isGone {
 		return true
 	}
-	s.spent = p.Revision
+	if !l.mayBeRefused(e) {
+		s.spent = p.Revision
+	}
 	return false
 }
 

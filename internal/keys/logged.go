@@ -59,8 +59,10 @@ func (l *logReader) visit(e *wal.Entry) {
 	l.previous = e.Index
 	time := l.clock.See(e)
 	if !request.KeyWrites.Has(e.Kind()) {
+		l.ledger.follow(e)
 		return
 	}
+	defer l.ledger.follow(e)
 	effect, known := timeline.EffectOf(l.effects, e.Index)
 	about := Change{
 		Outcome: Logged, Origin: FromWAL, Index: e.Index, Term: e.Term, near: e.Index,
@@ -118,7 +120,7 @@ func causeOf(op *request.Op) Op {
 // addRequests lists the writes that an entry asks for, but for those in made.
 func (l *logReader) addRequests(e *wal.Entry, about Change, made []*Change) {
 	_, judged := request.PreconditionOf(e)
-	nth := 0
+	mayBeRefused, nth := l.ledger.mayBeRefused(e), 0
 	request.Ops(e, func(op *request.Op) {
 		nth++
 		for _, key := range l.ledger.targets(op) {
@@ -131,7 +133,7 @@ func (l *logReader) addRequests(e *wal.Entry, about Change, made []*Change) {
 				c.Place = Place{entry: e.Index, nth: nth}
 			}
 			if c.Outcome != Rejected {
-				c.Conditional = op.Guard != request.Always && !judged || c.User != "" && c.User != "root" || c.Op == Put && c.Lease != 0
+				c.Conditional = op.Guard != request.Always && !judged || mayBeRefused
 				l.ledger.note(&c)
 			}
 			l.logged = append(l.logged, &c)

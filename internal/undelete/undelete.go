@@ -66,10 +66,6 @@ type Search struct {
 	SinceIndex    uint64
 }
 
-func (s Search) wants(k *Key) bool {
-	return slices.Index(Certainties, k.Certainty) >= slices.Index(Certainties, s.AtLeast) && k.DeletedAt >= s.SinceRevision && k.DeletedIndex >= s.SinceIndex
-}
-
 // Found is the outcome of a search.
 type Found struct {
 	// Keys are in order.
@@ -120,10 +116,12 @@ func Find(ctx context.Context, t *timeline.Timeline, live *keys.Range, search Se
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(candidates)) {
-		switch k := candidates[name]; {
-		case k.Origin == "" && k.DeletedAt > 0 && k.DeletedAt >= search.SinceRevision && k.DeletedIndex >= search.SinceIndex:
+		k := candidates[name]
+		switch k.allowForDamage(t); {
+		case k.DeletedAt < search.SinceRevision || k.DeletedIndex < search.SinceIndex:
+		case k.Origin == "" && k.DeletedAt > 0:
 			found.Valueless = append(found.Valueless, name.String())
-		case k.Origin != "" && search.wants(k):
+		case k.Origin != "" && slices.Index(Certainties, k.Certainty) >= slices.Index(Certainties, search.AtLeast):
 			found.Keys = append(found.Keys, k)
 		}
 	}
@@ -158,6 +156,16 @@ func fromHistory(changes []*keys.Change, areAbsent bool) map[keys.Name]*Key {
 		}
 	}
 	return candidates
+}
+
+// allowForDamage lowers the certainty where a later put may have been lost.
+func (k *Key) allowForDamage(t *timeline.Timeline) {
+	switch {
+	case k.Certainty == Certain && len(t.Base.Doubts) > 0:
+		k.Certainty = Likely
+	case k.Certainty == Likely && !t.Log.Covers(k.Index, cmp.Or(k.DeletedIndex, t.End)):
+		k.Certainty = Possible
+	}
 }
 
 func fromPut(c *keys.Change) Key {
