@@ -24,8 +24,10 @@ func CheckOutput(dir string, sources []string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return wrongOutput(dir, "must be an empty folder, or absent: %v", err)
 	}
+	killed := exists(filepath.Join(out, buildingName))
 	for _, e := range entries {
-		if e.Name() != "lost+found" && !strings.HasPrefix(e.Name(), tempPrefix) {
+		ours := strings.HasPrefix(e.Name(), tempPrefix) || killed && (e.Name() == source.NameFile || e.Name() == recordName(1))
+		if !ours && e.Name() != "lost+found" {
 			return wrongOutput(dir, "is not empty (it holds %s), and nothing is ever overwritten", text.Escape(e.Name()))
 		}
 	}
@@ -127,16 +129,19 @@ func (w *work) writeOut(ctx context.Context, record *Record, made *[]string) err
 	if d.err != nil {
 		return d.err
 	}
-	building, member, nameFile := filepath.Join(out, tempPrefix+"member"), filepath.Join(out, "member"), filepath.Join(out, source.NameFile)
-	*made = []string{building, member, nameFile, record.File}
+	building, member, nameFile := filepath.Join(out, buildingName), filepath.Join(out, "member"), filepath.Join(out, source.NameFile)
+	*made = []string{member, nameFile, record.File, building}
+	d.remove(nameFile)
+	d.remove(record.File)
 	d.removeLeftovers(out)
 	w.build(ctx, d, building, filepath.Join(building, "wal"))
-	d.do("setting modes", func() error { return d.adoptOne(out, true) })
-	d.rename(building, member)
 	if w.distro.IsRancher() {
 		d.write(nameFile, []byte(w.identity.member.Name))
 	}
 	d.writeRecord(record)
+	d.sync(out)
+	d.do("setting modes", func() error { return d.adoptOne(out, true) })
+	d.rename(building, member) // last, so that a member folder means a whole output
 	d.sync(out)
 	d.sync(filepath.Dir(out))
 	return d.err

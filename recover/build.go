@@ -46,8 +46,10 @@ func (w *work) build(ctx context.Context, d *disk, member, walDir string) {
 	d.mkdir(snapDir)
 	d.do("writing the .snap file", func() error { return w.writeSnap(ctx, snapDir) })
 	d.do("writing the WAL", func() (err error) {
-		entries, err = w.writeLog(ctx, walDir)
-		return err
+		if entries, err = w.writeLog(ctx, walDir); err != nil {
+			return err
+		}
+		return awaitUnlocked(walDir)
 	})
 	d.do("writing the db", func() (err error) {
 		records, err = w.writeDB(ctx, dbPath, w.buckets())
@@ -64,9 +66,18 @@ func (w *work) build(ctx context.Context, d *disk, member, walDir string) {
 	for _, dir := range []string{snapDir, walDir, member} {
 		d.sync(dir)
 	}
-	d.do("checking the sources again", func() error { return errors.Join(ctx.Err(), w.checkUnchanged()) })
+	w.recheck(ctx, d)
 	if d.err == nil {
 		w.config.log().InfoContext(ctx, "built and verified the new member", "records", records.count, "entries", entries.count)
+	}
+}
+
+// recheck fails if the sources have changed. That is then the likely cause of an
+// earlier failure too, and the one to report.
+func (w *work) recheck(ctx context.Context, d *disk) {
+	d.do("checking the sources again", ctx.Err)
+	if err := w.checkUnchanged(); err != nil {
+		d.err = err
 	}
 }
 

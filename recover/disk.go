@@ -101,8 +101,13 @@ func (d *disk) adoptOne(path string, isDir bool) error {
 	return os.Chmod(path, mode)
 }
 
-// tempPrefix marks what is ours and unfinished. A later run removes it.
-const tempPrefix = ".etcdrescue-tmp-"
+const (
+	// tempPrefix marks what is ours and unfinished. A later run removes it.
+	tempPrefix   = ".etcdrescue-tmp-"
+	buildingName = tempPrefix + "member"
+	// buildingWALName does not end in "wal": etcd would stop purging segments at it.
+	buildingWALName = tempPrefix + "log"
+)
 
 func wrongOutput(path, format string, args ...any) error {
 	return fmt.Errorf("%w: %s %s", ErrOutput, text.Escape(path), fmt.Sprintf(format, args...))
@@ -143,6 +148,20 @@ func lockDir(dir string) (*os.File, error) {
 		return nil, errors.Join(wrongOutput(dir, "is being written by another etcdrescue"), file.Close())
 	}
 	return file, nil
+}
+
+// awaitUnlocked waits for the locks that etcd's WAL writer took to go. It only
+// closes its files, and a child that the host is forking shares them until it execs.
+func awaitUnlocked(dir string) error {
+	entries, err := os.ReadDir(dir)
+	for i := 0; err == nil && i < len(entries); i++ {
+		var file *os.File
+		if file, err = os.Open(filepath.Join(dir, entries[i].Name())); err == nil {
+			_ = unix.FcntlFlock(file.Fd(), unix.F_SETLKW, &unix.Flock_t{Type: unix.F_RDLCK}) // no child inherits this kind
+			err = file.Close()
+		}
+	}
+	return err
 }
 
 // unlock releases a lock at once, even if a child being forked shares it.

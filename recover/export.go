@@ -83,8 +83,9 @@ func (w *work) writeExport(ctx context.Context, out string) error {
 			return err
 		}
 		defer written.Close()
-		return errors.Join(w.verifyDB(ctx, written.DB, records), w.checkUnchanged())
+		return w.verifyDB(ctx, written.DB, records)
 	})
+	w.recheck(ctx, d)
 	d.do("naming it", func() error {
 		if exists(out) {
 			return wrongOutput(out, "has appeared meanwhile")

@@ -2,14 +2,12 @@ package recover
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"syscall"
 
@@ -48,12 +46,15 @@ func (p *Plan) DataDir() (string, error) {
 	if first == nil || first.Unpacked || first.Dir == "" {
 		return "", wrongOptions("--in-place needs a data dir with a member folder, not an archive or a lone file; use --out")
 	}
-	for _, part := range []string{"wal", "snap"} {
-		if isMountPoint(filepath.Join(first.Member, part)) {
-			return "", wrongOutput(filepath.Join(first.Member, part), "is a mount point, which would cover the new files after a reboot; use --out")
+	for _, part := range []string{".", "wal", "snap"} {
+		if path := filepath.Join(first.Member, part); isMountPoint(path) {
+			return "", wrongOutput(path, "is a mount point, so it cannot be swapped for the new one; use --out")
 		}
 	}
 	if first.SeparateWAL {
+		if source.Within(first.Member, first.WALDir) || source.Within(first.WALDir, first.Member) {
+			return "", wrongOutput(first.WALDir, "and the member folder lie one inside the other, so they cannot be swapped apart; use --out")
+		}
 		return first.Dir, errors.Join(checkRoom(first.Member, w.dbRoom()), checkRoom(first.WALDir, w.logRoom()))
 	}
 	return first.Dir, checkRoom(first.Member, w.dbRoom()+w.logRoom())
@@ -78,8 +79,8 @@ func (p *Plan) ApplyInPlace(ctx context.Context) (*Record, error) {
 			return nil, err
 		}
 		defer at.leave()
+		at.clearLeftovers(w.separateWAL())
 		s := p.planSwap(at)
-		s.clearLeftovers()
 		if _, s.Before, err = s.outgoing(s.member); err != nil {
 			return nil, err
 		}
@@ -102,12 +103,20 @@ func (p *Plan) ApplyInPlace(ctx context.Context) (*Record, error) {
 	})
 }
 
+// separateWAL returns the first data dir's WAL folder if it is a separate one.
+func (e *Evidence) separateWAL() string {
+	if first := e.firstDir(); first != nil && first.SeparateWAL {
+		return first.WALDir
+	}
+	return ""
+}
+
 func (p *Plan) planSwap(at site) *swap {
-	w, first := p.work, p.work.firstDir()
-	n := lastNumber(at.dir, at.beside(""), first.WALDir) + 1
-	s := &swap{site: at, Incoming: tempPrefix + "member", Kept: fmt.Sprintf("member.before-%d", n), Record: p.newRecord(at.dir)}
-	if first.SeparateWAL {
-		s.WALDir, s.WALIncoming, s.WALKept = first.WALDir, tempPrefix+"wal", fmt.Sprintf("wal.before-%d", n)
+	w, walDir := p.work, p.work.separateWAL()
+	n := lastNumber(at.dir, at.beside(""), walDir) + 1
+	s := &swap{site: at, Incoming: buildingName, Kept: fmt.Sprintf("member.before-%d", n), Record: p.newRecord(at.dir)}
+	if walDir != "" {
+		s.WALDir, s.WALIncoming, s.WALKept = walDir, buildingWALName, fmt.Sprintf("wal.before-%d", n)
 	}
 	s.Record.File, s.Record.NextSteps = filepath.Join(at.dir, recordName(n)), p.NextSteps(at.dir, true)
 	s.Record.Original = &Original{Member: s.Kept, WALDir: s.WALDir, WAL: s.WALKept}
@@ -128,8 +137,8 @@ func (s site) readSide(name string) []byte {
 }
 
 // clearLeftovers removes what runs that never reached their barricade have left.
-func (s *swap) clearLeftovers() {
-	for _, dir := range []string{s.dir, s.beside(""), s.WALDir} {
+func (s site) clearLeftovers(walDir string) {
+	for _, dir := range []string{s.dir, s.beside(""), walDir} {
 		if dir != "" {
 			s.removeLeftovers(dir)
 		}
@@ -190,8 +199,12 @@ func Finish(ctx context.Context, dataDir string, config Config) (*Record, error)
 		}
 		for _, path := range at.strayBarricades() {
 			if s, err := readSwap(path); err == nil && at.beside(s.Incoming) == path { // only its removal was left
-				at.remove(path)
-				return s.Record, at.err
+				s.site = at
+				outdated := s.hasRunSince(path)
+				if at.remove(path); outdated || at.err != nil {
+					return nil, at.err
+				}
+				return s.Record, nil
 			}
 		}
 		return nil, nil
@@ -210,116 +223,4 @@ func finishAt(at site) (*Record, error) {
 		return nil, err
 	}
 	return s.Record, nil
-}
-
-// LastRecovery returns the record of the recovery that [Undo] would take back.
-func LastRecovery(ctx context.Context, dataDir string) (*Record, error) {
-	dir, err := findDataDir(ctx, dataDir)
-	if err != nil {
-		return nil, err
-	}
-	member, err := source.Resolve(filepath.Join(dir, "member"))
-	if err != nil {
-		return nil, err
-	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	var numbers []int
-	for _, e := range entries {
-		var n int
-		if _, err := fmt.Sscanf(e.Name(), "etcdrescue-recovery-%d.json", &n); err == nil && e.Name() == recordName(n) {
-			numbers = append(numbers, n)
-		}
-	}
-	slices.Sort(numbers)
-	for _, n := range slices.Backward(numbers) {
-		record, err := ReadRecord(filepath.Join(dir, recordName(n)))
-		if err != nil {
-			return nil, err
-		}
-		if record.Original == nil || record.Undone != "" {
-			continue
-		}
-		kept := filepath.Join(filepath.Dir(member), record.Original.Member)
-		if info, err := os.Stat(kept); err != nil || !info.IsDir() || !areNames(record.Original.Member) {
-			return nil, fmt.Errorf("%w: the original, %s, is gone", ErrNothingToUndo, text.Escape(kept))
-		}
-		record.Output, record.File = dir, filepath.Join(dir, recordName(n))
-		return record, nil
-	}
-	return nil, fmt.Errorf("%w: no recovery --in-place has left an original in %s", ErrNothingToUndo, text.Escape(dir))
-}
-
-// ReadRecord reads the record that a recovery has left.
-func ReadRecord(path string) (*Record, error) {
-	content, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	var record Record
-	if err := json.Unmarshal(content, &record); err != nil {
-		return nil, fmt.Errorf("%s is not a recovery record: %w", text.Escape(path), err)
-	}
-	if record.Format != RecordFormat || record.Plan == nil {
-		return nil, fmt.Errorf("%s has format %d, and this release reads format %d", text.Escape(path), record.Format, RecordFormat)
-	}
-	return &record, nil
-}
-
-// Undo puts back what the last in-place recovery replaced, and keeps the
-// recovered member beside it. If an earlier call was interrupted, it finishes
-// that one instead.
-func Undo(ctx context.Context, dataDir string, config Config) (*Record, error) {
-	if finished, err := Finish(ctx, dataDir, config); err != nil || finished != nil && finished.Undone != "" {
-		return finished, err
-	}
-	return run(ctx, config, func(ctx context.Context) (*Record, error) {
-		record, err := LastRecovery(ctx, dataDir)
-		if err != nil {
-			return nil, err
-		}
-		owner, _ := os.Stat(record.File)
-		at, err := enter(record.Output, &disk{config: config, owner: owner})
-		if err != nil {
-			return nil, err
-		}
-		defer at.leave()
-		s, err := planUndo(at, record)
-		if err != nil {
-			return nil, err
-		}
-		if s.clearLeftovers(); !exists(s.member) {
-			s.mkdir(s.member)
-		}
-		if _, s.Before, err = s.outgoing(s.member); err == nil {
-			err = ctx.Err()
-		}
-		if err == nil {
-			err = s.run()
-		}
-		if err != nil {
-			return nil, err
-		}
-		config.log().InfoContext(ctx, "put the original back", "dir", s.dir, "kept", s.Kept)
-		return record, nil
-	})
-}
-
-func planUndo(at site, record *Record) (*swap, error) {
-	original := record.Original
-	n, _ := strconv.Atoi(numbered.FindStringSubmatch(filepath.Base(record.File))[1]) // LastRecovery named it
-	s := &swap{site: at, Incoming: original.Member, Kept: fmt.Sprintf("member.undone-%d", n), Files: original.Files, Record: record}
-	if kept := at.beside(s.Kept); exists(kept) && !source.IsBarricade(kept) {
-		return nil, wrongOutput(kept, "is in the way; move it aside")
-	}
-	if original.WALDir != "" {
-		s.WALDir, s.WALIncoming, s.WALKept = original.WALDir, original.WAL, fmt.Sprintf("wal.undone-%d", n)
-		if kept := filepath.Join(s.WALDir, s.WALIncoming); !exists(kept) || !areNames(s.WALIncoming) {
-			return nil, fmt.Errorf("%w: the original WAL, %s, is gone", ErrNothingToUndo, text.Escape(kept))
-		}
-	}
-	record.Undone, record.NextSteps = at.beside(s.Kept), []Step{}
-	return s, nil
 }

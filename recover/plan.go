@@ -46,10 +46,13 @@ type work struct {
 func (e *Evidence) Plan(ctx context.Context, options Options) (*Plan, error) {
 	return run(ctx, e.config, func(ctx context.Context) (*Plan, error) {
 		p, err := e.planData(ctx, options, "")
+		if err == nil {
+			err = p.planIdentity()
+		}
 		if err != nil {
 			return nil, err
 		}
-		return p, p.planIdentity()
+		return p, nil
 	})
 }
 

@@ -1,9 +1,13 @@
 package recover
 
 import (
+	"encoding/json"
+	"fmt"
+	"os"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/text"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -139,4 +143,20 @@ type Original struct {
 type SideFiles struct {
 	Name      []byte `json:"name"`
 	Tombstone []byte `json:"tombstone"`
+}
+
+// ReadRecord reads the record that a recovery has left.
+func ReadRecord(path string) (*Record, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var record Record
+	if err := json.Unmarshal(content, &record); err != nil {
+		return nil, fmt.Errorf("%s is not a recovery record: %w", text.Escape(path), err)
+	}
+	if record.Format != RecordFormat || record.Plan == nil {
+		return nil, fmt.Errorf("%s has format %d, and this release reads format %d", text.Escape(path), record.Format, RecordFormat)
+	}
+	return &record, nil
 }

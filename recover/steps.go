@@ -64,8 +64,8 @@ func orElse(value, placeholder string) string {
 func (p *Plan) etcdCommand(dataDir string, inPlace bool) string {
 	m := p.Member
 	words := []string{"etcd", "--name", m.Name, "--data-dir", dataDir}
-	if w := p.work; inPlace && w != nil && w.firstDir() != nil && w.firstDir().SeparateWAL {
-		words = append(words, "--wal-dir", w.firstDir().WALDir)
+	if w := p.work; inPlace && w != nil && w.separateWAL() != "" {
+		words = append(words, "--wal-dir", w.separateWAL())
 	}
 	words = append(words, "--initial-advertise-peer-urls", strings.Join(m.PeerURLs, ","), "--listen-peer-urls", listenURLs(m.PeerURLs))
 	if len(m.ClientURLs) > 0 {

@@ -25,7 +25,8 @@ import (
 //     can open anything below it now, nor take it for an empty dir.
 //  2. If some process had opened the old files, or has written them, the
 //     exchange is taken back.
-//  3. A separate WAL folder, k3s's files and the record are brought up to date.
+//  3. The record is written, and from then on the swap only goes forward. A
+//     separate WAL folder and k3s's files are brought up to date.
 //  4. The barricade is exchanged for the incoming folder.
 //
 // The barricade holds the swap as JSON, and each step can be repeated, so a
@@ -124,7 +125,7 @@ func (s *swap) checkQuiet(member string) error {
 		}
 		// A child that the host is forking holds our own closed files for a moment.
 		for tries := 0; isOpenElsewhere(file); tries++ {
-			if time.Sleep(20 * time.Millisecond); tries == 5 {
+			if time.Sleep(20 * time.Millisecond); tries == 15 {
 				return fmt.Errorf("%s: %w (another process has %s open); stop etcd, keep it from restarting, and run the command again", text.Escape(s.dir), ErrRunning, filepath.Base(path))
 			}
 		}
@@ -163,12 +164,15 @@ func (s *swap) run() error {
 // finish does steps 2 to 4.
 func (s *swap) finish() error {
 	kept, incoming := s.beside(s.Kept), s.beside(s.Incoming)
-	if s.WALDir == "" || !exists(filepath.Join(s.WALDir, s.WALKept)) {
+	s.Record.Output, s.Record.File = s.dir, filepath.Join(s.dir, filepath.Base(s.Record.File))
+	if written, err := ReadRecord(s.Record.File); err != nil || written.Undone != s.Record.Undone {
 		if s.do("checking that etcd stayed out", func() error { return s.checkQuiet(kept) }); errors.Is(s.err, ErrRunning) {
 			return s.takeBack()
 		}
 	}
 	s.sync(filepath.Dir(kept))
+	s.writeRecord(s.Record)
+	s.sync(s.dir)
 	if s.WALDir != "" {
 		s.swapWAL()
 	}
@@ -176,8 +180,6 @@ func (s *swap) finish() error {
 		s.setFile(source.NameFile, s.Files.Name)
 		s.setFile(source.TombstoneFile, s.Files.Tombstone)
 	}
-	s.Record.Output, s.Record.File = s.dir, filepath.Join(s.dir, filepath.Base(s.Record.File))
-	s.writeRecord(s.Record)
 	s.sync(s.dir)
 	s.do("taking down the barricade", func() error { return exchange(s.member, incoming) })
 	s.sync(filepath.Dir(kept))
@@ -186,6 +188,14 @@ func (s *swap) finish() error {
 		return fmt.Errorf("%w: %w", ErrUnfinished, s.err)
 	}
 	return nil
+}
+
+// hasRunSince reports whether the member was written after a barricade was. A
+// request to reset it is then a new one, and not a rerun.
+func (s *swap) hasRunSince(barricade string) bool {
+	info, err := os.Stat(barricade)
+	_, stamps, listErr := s.outgoing(s.member)
+	return err != nil || listErr != nil || slices.ContainsFunc(stamps, func(f fileStamp) bool { return f.Modified > info.ModTime().UnixNano() })
 }
 
 func (s *swap) takeBack() error {

@@ -76,8 +76,8 @@ func (w *work) writeDB(ctx context.Context, path string, buckets db.Buckets) (di
 	if w.copies {
 		err := copyDB(ctx, w.cut.Base.Tree, path)
 		if err == nil {
-			err = errors.Join(w.cut.Observe(ctx, &replay.Result{Store: w.content}), editDB(path, w.cut.Base.Tree, buckets))
-			return w.digest, err
+			records, err := w.baseDigest(ctx)
+			return records, errors.Join(err, editDB(path, w.cut.Base.Tree, buckets))
 		}
 		// A bad sector in a free page stops a copy, but not a walk of the tree.
 		if !errors.Is(err, syscall.EIO) || os.Remove(path) != nil {
@@ -86,6 +86,20 @@ func (w *work) writeDB(ctx context.Context, path string, buckets db.Buckets) (di
 	}
 	salvaged := w.cut.Base.Kind == timeline.Carved || w.cut.Base.Kind == timeline.Refilled
 	return rewriteDB(ctx, w.content, buckets, salvaged, path)
+}
+
+// baseDigest sums the base's records. Those of the default base were summed while
+// it was checked.
+func (w *work) baseDigest(ctx context.Context) (records digest, err error) {
+	if w.cut.Base == w.timeline.Base {
+		err = w.timeline.Observe(ctx, &replay.Result{Store: w.content})
+		return w.digest, err
+	}
+	err = w.content.Scan(ctx, func(r *db.Record) error {
+		records.Visit(r)
+		return nil
+	})
+	return records, err
 }
 
 func copyDB(ctx context.Context, tree *db.Tree, path string) (err error) {

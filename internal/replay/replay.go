@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
@@ -89,6 +90,9 @@ func Run(ctx context.Context, base *store.Store, entries Entries, options Option
 	})
 	if !finished && m.lessor != nil {
 		go m.lessor.Stop() // a panic may have left etcd's locks held, so do not wait
+	}
+	if !finished && errors.Is(err, syscall.ENOSPC) {
+		err = fmt.Errorf("no room for scratch data (choose a place with --tmp-dir): %w", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("replaying the log: %w", err)

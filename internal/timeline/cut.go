@@ -123,7 +123,7 @@ func (t *Timeline) AtIndex(ctx context.Context, index uint64) (*Timeline, error)
 		}
 		reach = append(reach, text.Range("entry", min(from, b.Index), b.Reach))
 	}
-	return nil, fmt.Errorf("index %d is %w; the sources reach %s", index, ErrOutOfReach, text.List(slices.Compact(reach), 5))
+	return nil, fmt.Errorf("index %d is %w; the sources reach %s (--to-revision may reach further back)", index, ErrOutOfReach, text.List(slices.Compact(reach), 5))
 }
 
 // rewind goes back through a base's own history. Index is the entry that is

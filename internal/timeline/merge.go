@@ -54,7 +54,6 @@ func sameHistory(ctx context.Context, a, b *evidence.Source) error {
 	if x, y := a.Identity().ClusterID, b.Identity().ClusterID; x != y && x != 0 && y != 0 {
 		return mixed("%s is of cluster %s and %s of cluster %s", a.Label, x, b.Label, y)
 	}
-	committed := min(a.Log.State.Commit, b.Log.State.Commit)
 	for _, x := range a.Log.Runs() {
 		for _, y := range b.Log.Runs() {
 			first, last := max(x.First, y.First), min(x.Last, y.Last)
@@ -63,7 +62,7 @@ func sameHistory(ctx context.Context, a, b *evidence.Source) error {
 			case first > last:
 			case x.Term == y.Term:
 				err = sameEntries(ctx, a, b, first, last)
-			case first <= committed || first <= b.Log.State.Commit:
+			case first <= b.Log.State.Commit:
 				// The fresher log must hold all that the other has committed.
 				err = mixed("their histories forked: entry %d has term %d in %s, but was committed with term %d in %s, so one side was reset or restored", first, x.Term, a.Label, y.Term, b.Label)
 			}
