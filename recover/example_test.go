@@ -2,6 +2,7 @@ package recover_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -20,12 +21,12 @@ func Example() {
 	// kept, though past the commit index: put /last-write (33 B)
 }
 
-func previewAndApply(ctx context.Context, source string) error {
+func previewAndApply(ctx context.Context, source string) (err error) {
 	evidence, err := etcdrecover.Collect(ctx, []string{source}, etcdrecover.Config{})
 	if err != nil {
 		return err
 	}
-	defer evidence.Close()
+	defer func() { err = errors.Join(err, evidence.Close()) }()
 	plan, err := evidence.Plan(ctx, etcdrecover.Options{})
 	if err != nil {
 		return err
@@ -39,7 +40,6 @@ func previewAndApply(ctx context.Context, source string) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(out) //nolint:errcheck // only an example
 	_, err = plan.Apply(ctx, out)
-	return err
+	return errors.Join(err, os.RemoveAll(out))
 }

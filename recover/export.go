@@ -59,7 +59,7 @@ func (e *Evidence) Export(ctx context.Context, file string, options Options) (*R
 func (w *work) writeExport(ctx context.Context, out string) error {
 	d := &disk{config: w.config}
 	temporary := filepath.Join(filepath.Dir(out), tempPrefix+filepath.Base(out))
-	defer os.Remove(temporary)
+	defer func() { _ = os.Remove(temporary) }() // it is gone if all went well
 	buckets := w.dataBuckets()
 	if d.err = store.SetAlarms(buckets, nil); len(buckets.State().Roster.Members) == 0 {
 		// etcdutl replaces the members, but from 3.6 on it needs to find a configuration.

@@ -186,7 +186,7 @@ func Finish(ctx context.Context, dataDir string, config Config) (*Record, error)
 	return run(ctx, config, func(ctx context.Context) (*Record, error) {
 		dir, err := findDataDir(ctx, dataDir)
 		if err != nil {
-			return nil, nil //nolint:nilerr // no swap is pending there; reading it will say what is wrong
+			return nil, nil // no swap is pending there; reading it will say what is wrong
 		}
 		owner, _ := os.Stat(filepath.Join(dir, "member"))
 		at, err := enter(dir, &disk{config: config, owner: owner})

@@ -86,7 +86,7 @@ func (n *node) isRecovered(revision int64) bool {
 	}
 	evidence, err := etcdrecover.Collect(n.t.Context(), []string{n.dir}, config{WALDir: n.walDir})
 	check(n.t, err)
-	defer evidence.Close()
+	defer func() { check(n.t, evidence.Close()) }()
 	p, err := evidence.Plan(n.t.Context(), options{})
 	check(n.t, errors.Join(err, p.Refusal()))
 	record, err := etcdrecover.ReadRecord(n.path(firstRecord))

@@ -67,7 +67,7 @@ func TestAWriteThatOnlyOldEtcdPermitsIsKept(t *testing.T) {
 		a.Lag(func() {
 			c, err := a.Dial("limited", "limited")
 			check(t, err)
-			defer c.Close()
+			defer func() { _ = c.Close() }()
 			_, err = c.Txn(a.Context()).Then(clientv3.OpPut("/a/shared", "x", clientv3.WithLease(lease))).Commit()
 			if accepted := err == nil; accepted != (v == cluster.V34) {
 				t.Fatalf("etcd %s answers %v", v, err)

@@ -77,7 +77,7 @@ func apply(t *testing.T, p *etcdrecover.Plan) *etcdrecover.Record {
 func recovered(t *testing.T, o options, sources ...string) *etcdrecover.Record {
 	t.Helper()
 	evidence := collect(t, config{}, sources...)
-	defer evidence.Close()
+	defer func() { check(t, evidence.Close()) }()
 	p, err := evidence.Plan(t.Context(), o)
 	check(t, err)
 	return apply(t, p)
@@ -104,7 +104,7 @@ func serve(t *testing.T, old *fixtures.Server, record *etcdrecover.Record, flags
 func exportAndRestore(t *testing.T, old *fixtures.Server, o options, sources ...string) (*fixtures.Server, *etcdrecover.Plan) {
 	t.Helper()
 	evidence := collect(t, config{}, sources...)
-	defer evidence.Close()
+	defer func() { check(t, evidence.Close()) }()
 	record, err := evidence.Export(t.Context(), filepath.Join(t.TempDir(), "export.db"), o)
 	check(t, err)
 	s := serverOn(t, old, filepath.Join(t.TempDir(), "restored"))

@@ -89,7 +89,7 @@ func expectLogin(t *testing.T, s *fixtures.Server, user string) {
 	t.Helper()
 	c, err := s.Dial(user, user)
 	check(t, err)
-	defer c.Close()
+	defer func() { _ = c.Close() }()
 	_, err = c.Get(s.Context(), "/a/1")
 	check(t, err)
 	if _, err := c.Get(s.Context(), "/c/1"); err == nil {
