@@ -134,7 +134,11 @@ func (c *dbCopier) copyPage(to, from []byte, offset int64) {
 	}
 	isPage := len(head) == pageHeader && (idOf(head) == id && id > 1 || idOf(head) < maxPageID && hasKnownFlags(head))
 	if isPage {
-		copy(to, head)
+		if copy(to, head); !hasKnownFlags(head) {
+			c.damaged(to[8:pageHeader])
+		} else if spanOf(head)*c.pageSize > db.MaxPageSpan {
+			c.damaged(to[10:pageHeader])
+		}
 	} else if !isZero(head) { // garbage, or the overflow of a page that is gone
 		fill(to[:len(head)], filler)
 	}

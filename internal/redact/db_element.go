@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"regexp"
-	"slices"
 	"unicode"
 	"unicode/utf8"
 
@@ -27,9 +26,10 @@ func isBucketName(key []byte) bool {
 	return string(key) == db.KeyBucket || bucketNames[string(key)] != nil
 }
 
+const revisionSize = 17
+
 func isRevision(b []byte) bool {
-	const size = 17
-	return (len(b) == size || len(b) == size+1 && b[size] == 't') && b[8] == '_' && isZero(b[9:13])
+	return (len(b) == revisionSize || len(b) == revisionSize+1 && b[revisionSize] == 't') && b[0] < ' ' && b[8] == '_' && isZero(b[9:13])
 }
 
 // isNumber allows for a flipped bit or two in a counter's high bytes.
@@ -50,12 +50,16 @@ func (c *dbCopier) copyBranch(to, from []byte) {
 		}
 	}
 	var order keyOrder
-	for _, s := range slots {
+	for i, s := range slots {
 		original, key := from[s.start:s.split], to[s.start:s.split]
 		copy(key, original)
+		// A name whose leaf is lost is vouched for by the next one.
+		next := slots[min(i+1, len(slots)-1)]
 		switch {
-		case 2*accounts >= len(slots) && c.accountNames[string(key)]:
+		case 2*accounts >= len(slots) && (c.hidesNames() || c.accountNames[string(key)] || c.accountNames[string(from[next.start:next.split])]):
 			c.account(key)
+		case 2*accounts >= len(slots) && s == next && bytes.Compare(key, order.original) > 0:
+			fill(key, 0xff)
 		case accounts == 0 && (isRevision(key) || isLeaseID(key) || isAlarm(key) || memberID.Match(key)), isBucketName(key):
 		default:
 			order.standIn(key)
@@ -104,7 +108,7 @@ func (c *dbCopier) bucket(to []byte, e db.Element) bool {
 func (c *dbCopier) element(key, value []byte, bucket string) bool {
 	var record db.Record
 	switch {
-	case record.Decode(db.Element{Key: key, Value: value}):
+	case isRevision(key) && record.Decode(db.Element{Key: key, Value: value}):
 		c.key(record.Key)
 		c.value(record.Value)
 	case isAlarm(key) && len(value) == 0, isLease(key, value):
@@ -168,12 +172,19 @@ type keyOrder struct{ original, hidden []byte }
 
 // standIn replaces a key by one that is in order just if the key was.
 func (o keyOrder) standIn(key []byte) {
-	ascends, previous := bytes.Compare(key, o.original) > 0 && !isZero(key), slices.Clone(o.hidden)
-	clear(key)
-	if !ascends {
+	if len(key) == revisionSize || len(key) == revisionSize+1 {
+		if isZero(key[:4]) { // the main revision is still there
+			blank(key[8:])
+		} else {
+			fill(key, filler)
+		}
 		return
 	}
-	copy(key, previous)
+	ascends := bytes.Compare(key, o.original) > 0 && !isZero(key)
+	if clear(key); !ascends {
+		return
+	}
+	copy(key, o.hidden)
 	for i := len(key) - 1; i >= 0; i-- {
 		if key[i]++; key[i] != 0 {
 			return

@@ -18,8 +18,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
-// file is one file of the copy.
-type file struct {
+// fileCopy is one file of the copy.
+type fileCopy struct {
 	path string
 	size int64 // of the original
 	// write returns the file's size. What it has not written of that is zeros.
@@ -31,7 +31,7 @@ type file struct {
 type layout struct {
 	*masker
 	folders         []string
-	files           []file
+	files           []fileCopy
 	copies          []Copy
 	zeroed, leftOut []string
 }
@@ -86,7 +86,7 @@ func (l *layout) addFiles(s *evidence.Source, place func(folder, name string) st
 	if s.Log != nil {
 		copier := newLogCopier(l.masker)
 		for _, segment := range s.Log.Segments {
-			l.files = append(l.files, file{place("wal", segment.Name), segment.Size, func(ctx context.Context, out io.Writer) (int64, error) {
+			l.files = append(l.files, fileCopy{place("wal", segment.Name), segment.Size, func(ctx context.Context, out io.Writer) (int64, error) {
 				return copier.copySegment(ctx, segment, out)
 			}})
 		}
@@ -97,7 +97,7 @@ func (l *layout) addFiles(s *evidence.Source, place func(folder, name string) st
 			l.leftOut = append(l.leftOut, s.Rel(d.Path))
 			continue
 		}
-		l.files = append(l.files, file{place("snap", name), d.Size, func(ctx context.Context, out io.Writer) (int64, error) {
+		l.files = append(l.files, fileCopy{place("snap", name), d.Size, func(ctx context.Context, out io.Writer) (int64, error) {
 			return 0, l.copyDB(ctx, d.File, out)
 		}})
 	}
@@ -112,7 +112,7 @@ func (l *layout) addFiles(s *evidence.Source, place func(folder, name string) st
 }
 
 func (l *layout) addSmall(path, from string, size int64, hide func([]byte) []byte) {
-	l.files = append(l.files, file{path, size, func(_ context.Context, out io.Writer) (int64, error) {
+	l.files = append(l.files, fileCopy{path, size, func(_ context.Context, out io.Writer) (int64, error) {
 		original, err := os.Open(from)
 		if err != nil {
 			return 0, err
@@ -125,7 +125,7 @@ func (l *layout) addSmall(path, from string, size int64, hide func([]byte) []byt
 
 func (l *layout) addZeros(path string, size int64) {
 	l.zeroed = append(l.zeroed, path)
-	l.files = append(l.files, file{path, 0, func(context.Context, io.Writer) (int64, error) { return size, nil }})
+	l.files = append(l.files, fileCopy{path, 0, func(context.Context, io.Writer) (int64, error) { return size, nil }})
 }
 
 // The files that etcd leaves behind and never reads again.

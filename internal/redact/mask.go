@@ -25,7 +25,9 @@ type masker struct {
 	substitute *substitute
 	// keys and accounts are nil if names stay readable.
 	keys, accounts *ordering
-	// collecting is set during a first pass, which only learns the names.
+	compared       *compared // or nil
+	lastKey        []byte
+	// collecting is set during a first pass, which only fills the orderings.
 	collecting bool
 	counts     Counts
 	err        error
@@ -37,11 +39,21 @@ func newMasker() *masker {
 
 func (m *masker) hidesNames() bool { return m.keys != nil }
 
+// value follows the call for its key, as it follows it in every message.
 func (m *masker) value(b []byte) {
-	if len(b) > 0 && !m.collecting {
-		m.counts.Values++
+	switch {
+	case len(b) == 0:
+		return
+	case m.collecting:
+		if m.compared != nil && m.compared.covers(m.lastKey) {
+			m.compared.addValue(b)
+		}
+	case m.compared != nil:
+		m.compared.replaceAny(b, m.substitute)
+	default:
 		m.substitute.bytes(b)
 	}
+	m.counts.Values++
 }
 
 func (m *masker) unknown(b []byte) {
@@ -55,9 +67,16 @@ func (m *masker) damaged(b []byte) {
 	m.counts.BlankedBytes += int64(bytes.Count(b, []byte{filler}))
 }
 
-func (m *masker) key(b []byte) { m.ordered(m.keys, b) }
+func (m *masker) key(b []byte) {
+	m.lastKey = b
+	m.ordered(m.keys, b)
+}
 
 func (m *masker) account(b []byte) {
+	if isHash(b) { // one flipped bit turns a user's password into a role
+		m.password(b)
+		return
+	}
 	wasText := utf8.Valid(b)
 	if m.ordered(m.accounts, b); wasText && !utf8.Valid(b) { // etcd 3.7 would not decode it
 		m.err = errNames
@@ -75,6 +94,8 @@ func (m *masker) ordered(o *ordering, b []byte) {
 	}
 }
 
+func isHash(b []byte) bool { return len(b) == len(standInHash) && bytes.HasPrefix(b, []byte("$2")) }
+
 // password takes a bcrypt hash, bare or in base64, or a password in clear.
 func (m *masker) password(b []byte) {
 	if len(b) == 0 {
@@ -82,7 +103,7 @@ func (m *masker) password(b []byte) {
 	}
 	m.counts.Credentials++
 	switch encoded := base64.StdEncoding.EncodeToString([]byte(standInHash)); {
-	case len(b) == len(standInHash) && bytes.HasPrefix(b, []byte("$2")):
+	case isHash(b):
 		copy(b, standInHash)
 	case len(b) == len(encoded) && bytes.HasPrefix(b, []byte("JD")):
 		copy(b, encoded)

@@ -13,11 +13,13 @@ type ordering struct {
 	images map[string][]byte
 	// pinned names the byte, or zero, that must stay itself after a prefix.
 	pinned func(prefix string) byte
+	// keepsZero is for keys: as a range's end, a zero means "no end".
+	keepsZero bool
 }
 
 // newKeyOrdering keeps slashes, so that keys still fall into folders.
 func newKeyOrdering() *ordering {
-	return &ordering{images: map[string][]byte{}, pinned: func(string) byte { return '/' }}
+	return &ordering{images: map[string][]byte{}, pinned: func(string) byte { return '/' }, keepsZero: true}
 }
 
 // rootName is the user and the role that etcd knows by name.
@@ -32,10 +34,17 @@ func newAccountOrdering() *ordering {
 	}}
 }
 
-func (o *ordering) add(name []byte) {
-	if _, found := o.images[string(name)]; !found {
+func newValueOrdering() *ordering {
+	return &ordering{images: map[string][]byte{}, pinned: func(string) byte { return 0 }}
+}
+
+// add reports whether the name is new.
+func (o *ordering) add(name []byte) bool {
+	_, found := o.images[string(name)]
+	if !found {
 		o.images[string(name)] = nil
 	}
+	return !found
 }
 
 // replace reports false for a name that was not added.
@@ -68,7 +77,7 @@ func (o *ordering) settle() {
 		if len(siblings) == 0 {
 			continue
 		}
-		rank(siblings, o.pinned(names[n.first][:n.depth]))
+		o.rank(siblings, o.pinned(names[n.first][:n.depth]))
 		starts = append(starts, n.end)
 		for s, image := range siblings {
 			for i := starts[s]; i < starts[s+1]; i++ {
@@ -80,14 +89,13 @@ func (o *ordering) settle() {
 }
 
 // rank turns ascending bytes into consecutive ones, so the end of a prefix
-// range is still its prefix plus one. Zero stays, since as a range's end it
-// means "no end".
-func rank(siblings []byte, pinned byte) {
-	if siblings[0] == 0 {
+// range is still its prefix plus one.
+func (o *ordering) rank(siblings []byte, pinned byte) {
+	if o.keepsZero && siblings[0] == 0 {
 		siblings = siblings[1:]
 	}
 	first := min('0', 256-len(siblings))
-	if at := slices.Index(siblings, pinned); at >= 0 {
+	if at := slices.Index(siblings, pinned); at >= 0 && pinned != 0 {
 		first = int(pinned) - at
 	} else if len(siblings) <= len(letters) {
 		first = 'a'

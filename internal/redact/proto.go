@@ -21,7 +21,6 @@ func schemaOf(m proto.Message) schema { return m.ProtoReflect().Descriptor() }
 
 var (
 	requestSchema  = schemaOf(&etcdserverpb.InternalRaftRequest{})
-	compareSchema  = schemaOf(&etcdserverpb.Compare{})
 	alarmSchema    = schemaOf(&etcdserverpb.AlarmMember{})
 	keyValueSchema = schemaOf(&mvccpb.KeyValue{})
 	userSchema     = schemaOf(&authpb.User{})
@@ -74,9 +73,6 @@ func (m *masker) walk(b []byte, s schema, depth int, hide func(protoreflect.Fiel
 		m.unknown(b)
 		return
 	}
-	if s == compareSchema && comparesOrder(b) {
-		m.counts.OrderedCompares++
-	}
 	for c := wire.Fields(b); c.Next(); {
 		switch d := fieldOf(s, c.Field); {
 		case d == nil && c.IsBytes:
@@ -92,12 +88,6 @@ func (m *masker) walk(b []byte, s schema, depth int, hide func(protoreflect.Fiel
 			hide(d, c.Bytes)
 		}
 	}
-}
-
-func comparesOrder(b []byte) bool {
-	var c etcdserverpb.Compare
-	return proto.Unmarshal(b, &c) == nil && c.Target == etcdserverpb.Compare_VALUE && len(c.GetValue()) > 0 &&
-		(c.Result == etcdserverpb.Compare_GREATER || c.Result == etcdserverpb.Compare_LESS)
 }
 
 func (m *masker) message(b []byte, s schema) { m.walk(b, s, 0, m.field) }

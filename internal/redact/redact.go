@@ -29,8 +29,6 @@ type Counts struct {
 	Credentials int64 `json:"credentials"`
 	// BlankedBytes were damaged or not understood. Free space is not counted.
 	BlankedBytes int64 `json:"blanked_bytes"`
-	// OrderedCompares test a value with < or >, and may go the other way in the copy.
-	OrderedCompares int64 `json:"ordered_compares"`
 }
 
 // Copy says where a source lies in the output.
@@ -65,7 +63,13 @@ func Write(ctx context.Context, sources []*evidence.Source, options Options) (*R
 		return nil, err
 	}
 	if options.Keys {
-		if err := learnNames(ctx, m, l); err != nil {
+		m.keys, m.accounts = newKeyOrdering(), newAccountOrdering()
+	}
+	if m.compared, err = findCompared(ctx, sources); err != nil {
+		return nil, err
+	}
+	if m.hidesNames() || m.compared != nil {
+		if err := learnOrders(ctx, m, l); err != nil {
 			return nil, err
 		}
 	}
@@ -74,42 +78,50 @@ func Write(ctx context.Context, sources []*evidence.Source, options Options) (*R
 	}
 	return &Result{
 		Out: options.Out, Copies: l.copies, Counts: m.counts, Zeroed: l.zeroed, LeftOut: l.leftOut,
-		Readable: readable(options.Keys), Warnings: warnings(m.counts, sources),
+		Readable: m.readable(), Warnings: m.warnings(sources),
 	}, nil
 }
 
-// learnNames makes a copy to nowhere, since a name's replacement depends on all others.
-func learnNames(ctx context.Context, m *masker, l *layout) error {
+// learnOrders makes a copy to nowhere, since a replacement that keeps order
+// depends on all the others.
+func learnOrders(ctx context.Context, m *masker, l *layout) error {
 	stage := progress.Start(ctx, "collecting names", l.size())
 	defer stage.End()
-	m.keys, m.accounts, m.collecting = newKeyOrdering(), newAccountOrdering(), true
+	m.collecting = true
 	for _, f := range l.files {
 		if _, err := f.write(ctx, stage.Writer()); err != nil {
 			return err
 		}
 	}
-	m.keys.settle()
-	m.accounts.settle()
+	if m.hidesNames() {
+		m.keys.settle()
+		m.accounts.settle()
+	}
+	if m.compared != nil {
+		m.compared.settle()
+	}
 	m.collecting, m.counts = false, Counts{}
 	return nil
 }
 
-func readable(hidesNames bool) []string {
-	names := []string{"key names", "user and role names, and their permissions", "member names and URLs"}
-	if hidesNames {
-		names = []string{"the length, order, slashes and shared prefixes of names", "the name root, URL schemes, ports and loopback hosts"}
+func (m *masker) readable() []string {
+	all := []string{"key names", "user and role names, and their permissions", "member names and URLs"}
+	if m.hidesNames() {
+		all = []string{"the length, order, slashes and shared prefixes of names", "the name root, URL schemes, ports and loopback hosts"}
 	}
-	return append(names,
-		"the length of each value and password, and which values are equal",
+	all = append(all, "the length of each value and password, and which values are equal")
+	if m.compared != nil && !m.compared.isTooLarge() {
+		all = append(all, "the order and shared prefixes of "+text.Count(len(m.compared.images), "value")+" that transactions test with < or >")
+	}
+	return append(all,
 		"indexes, terms, revisions, versions, leases, alarms and membership",
 		"cluster, member and request IDs, which tell when requests were made")
 }
 
-func warnings(counts Counts, sources []*evidence.Source) []string {
+func (m *masker) warnings(sources []*evidence.Source) []string {
 	all := []string{}
-	if counts.OrderedCompares > 0 {
-		all = append(all, "the log has "+text.Count(counts.OrderedCompares, "comparison")+
-			" of a value with < or >. The copy does not keep the order of values, so such a transaction may take its other branch when it is replayed")
+	if m.compared != nil && m.compared.isTooLarge() {
+		all = append(all, "transactions test over "+text.Size(maxCompared)+" of values with < or >. Their order is not kept, so these may take their other branch in the copy")
 	}
 	if slices.ContainsFunc(sources, func(s *evidence.Source) bool { return s.SeparateWAL }) {
 		all = append(all, "the separate WAL is in member/wal of the copy, which needs no --wal-dir")

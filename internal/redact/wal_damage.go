@@ -19,10 +19,8 @@ func breakAgain(encoded []byte, dataAt int, mended frame, found []byte) {
 	sound, oldDataAt := mended.appendTo(nil)
 	oldCRCEnd := crcAt + protowire.SizeVarint(uint64(mended.crc))
 	shift := dataAt - oldDataAt
-	if isZero(found[:wordSize]) {
-		clear(encoded[:wordSize])
-	}
-	for i := range min(len(found), oldDataAt+len(mended.data)) {
+	breakWord(encoded, sound, found)
+	for i := wordSize; i < min(len(found), oldDataAt+len(mended.data)); i++ {
 		at := i
 		if i >= crcAt {
 			at = max(crcAt, min(i, oldCRCEnd+shift-1))
@@ -31,7 +29,7 @@ func breakAgain(encoded []byte, dataAt int, mended frame, found []byte) {
 			at = i + shift
 		}
 		switch difference := found[i] ^ sound[i]; {
-		case difference == 0, i < wordSize && isZero(found[:wordSize]):
+		case difference == 0:
 		case bits.OnesCount8(difference) == 1, i == typeAt:
 			encoded[at] ^= difference
 		case found[i] == 0 && encoded[at] != 0:
@@ -42,6 +40,25 @@ func breakAgain(encoded []byte, dataAt int, mended frame, found []byte) {
 	}
 }
 
+// breakWord makes a length word as wrong, to etcd, as the one that was found.
+func breakWord(encoded, sound, found []byte) {
+	word := encoded[:wordSize]
+	length, padded, isLength := lengthIn(found)
+	switch {
+	case bytes.Equal(found[:wordSize], sound[:wordSize]):
+	case isZero(found[:wordSize]):
+		clear(word)
+	case !isLength:
+		fill(word, filler)
+	default:
+		soundLength, soundPadded, _ := lengthIn(sound)
+		newLength, newPadded, _ := lengthIn(word)
+		padding := (newPadded - newLength + padded - length - soundPadded + soundLength) & (wordSize - 1)
+		const strayBit = 0x40 // etcd ignores it, and it keeps the word from being well formed by chance
+		binary.LittleEndian.PutUint64(word, uint64(max(1, newLength+length-soundLength))|uint64(0x80|strayBit|padding)<<56)
+	}
+}
+
 // copyDamage keeps of a damaged stretch what decides how it is read: the frames
 // that are still in place, whether their CRCs hold, and where the zeros are.
 func (c *logCopier) copyDamage(d wal.Damage) error {
@@ -49,12 +66,14 @@ func (c *logCopier) copyDamage(d wal.Damage) error {
 	c.read = d.Offset + d.Length
 	for at := 0; at < len(stretch); {
 		rest := stretch[at:]
-		out, size := c.brokenFrame(rest)
+		isFirst := at == 0 // etcd reads no further
+		wasTorn := isFirst && slices.ContainsFunc(sectorPieces(rest, d.Offset), isZero)
+		out, size := c.brokenFrame(rest, wasTorn)
 		if size == 0 {
 			out, size = c.garbage(rest)
 		}
-		if at == 0 { // etcd reads no further
-			keepTorn(out, c.written, rest[:size], d.Offset)
+		if isFirst {
+			keepTorn(sectorPieces(out, c.written), wasTorn)
 		}
 		if err := c.write(out); err != nil {
 			return err
@@ -94,7 +113,7 @@ func headerIn(b []byte) (f frame, dataAt, dataSize int, ok bool) {
 }
 
 // brokenFrame copies the frame at the start of b, if there is one, with blank data.
-func (c *logCopier) brokenFrame(b []byte) (out []byte, size int) {
+func (c *logCopier) brokenFrame(b []byte, wasTorn bool) (out []byte, size int) {
 	f, dataAt, dataSize, ok := headerIn(b)
 	if !ok {
 		return nil, 0
@@ -111,7 +130,11 @@ func (c *logCopier) brokenFrame(b []byte) (out []byte, size int) {
 	}
 	f.crc = c.newCRC
 	if out, dataAt = f.appendTo(nil); present < dataSize {
-		out = out[:dataAt+present]
+		return out[:dataAt+present], size
+	}
+	for wasTorn && len(sectorPieces(out, c.written)) == 1 { // it must reach the next sector again
+		f.data = append(f.data, make([]byte, wordSize)...)
+		out, _ = f.appendTo(nil)
 	}
 	return out, size
 }
@@ -146,9 +169,7 @@ func sectorPieces(encoded []byte, offset int64) (pieces [][]byte) {
 
 // keepTorn makes etcd's verdict on a bad frame, torn and mended at boot or corrupt
 // and fatal, what it was. It rests on the sectors, and the frame may have moved.
-func keepTorn(out []byte, offset int64, original []byte, originalOffset int64) {
-	wasTorn := slices.ContainsFunc(sectorPieces(original, originalOffset), isZero)
-	pieces := sectorPieces(out, offset)
+func keepTorn(pieces [][]byte, wasTorn bool) {
 	if !wasTorn {
 		for _, piece := range pieces {
 			if isZero(piece) {
