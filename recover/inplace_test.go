@@ -370,6 +370,16 @@ func TestInPlaceIsRefusedWhereItIsNotSafe(t *testing.T) {
 	expectError(t, err, etcdrecover.ErrNothingToUndo, "is gone")
 }
 
+func TestUndoWorksAfterTheRecoveredMemberWasDeleted(t *testing.T) {
+	t.Parallel()
+	a, _ := crashed(t, cluster.V37)
+	n := newNode(t, a, false)
+	n.job("reset").must(t)
+	check(t, os.RemoveAll(n.path("member")))
+	n.job("undo").must(t)
+	n.expectUndone()
+}
+
 func TestAMemberFolderThatIsALinkIsSwappedAtItsTarget(t *testing.T) {
 	t.Parallel()
 	a, want := crashed(t, cluster.V36)

@@ -82,42 +82,31 @@ func (e *Evidence) planData(ctx context.Context, o Options, offline string) (*Pl
 	if err != nil {
 		return nil, err
 	}
-	state, err := t.State(ctx)
-	if err != nil {
-		return nil, err
-	}
 	w := &work{Evidence: e, options: o, cut: t, content: t.Base.Store, index: t.Base.Index}
 	p := &Plan{
 		Options: o, Sources: rankSources(t.Sources), Version: t.Version, Base: describeBase(t), work: w,
 		Warnings: append([]string{}, t.Warnings...), KeepsV2: t.HasUserV2() && !o.DropV2,
 		Removed: []cluster.Member{}, ClearedAlarms: []db.Alarm{},
 	}
-	p.Losses = slices.DeleteFunc(publicLosses(t.Losses), func(l Loss) bool { return l.Code == timeline.V2Lost && !p.KeepsV2 })
-	for i, loss := range p.Losses {
-		if loss.Code == "entries-lost" || loss.Code == "end-unknown" {
-			p.Losses[i].FirstRevision = state.Revision + 1
-		}
-	}
-	if len(p.Losses) > 0 && !o.AcceptLoss {
-		w.refusal = &LossError{Losses: slices.Clone(p.Losses)}
-	}
 	if err := p.planTail(ctx, offline); err != nil {
 		return nil, err
 	}
+	replayTail := t.State
+	if p.Tail.AppliedOffline != "" {
+		replayTail = t.StateToWrite
+	}
+	state, err := replayTail(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.planLosses(state.Revision)
 	final := reshape(state.Store, o)
 	if p.Tail.AppliedOffline != "" {
 		w.content, w.index = final, t.End
 	}
 	w.copies = t.Base.Tree != nil && w.content == t.Base.Store && !o.Defrag
 	w.index = max(w.index, 1) // etcd hangs on a snapshot at index 0; entry 1 only adds a member
-	w.finalTerm = max(t.Log.Term, t.Base.Term, 1)
-	for _, s := range t.Sources {
-		for _, snap := range s.Snaps {
-			w.finalTerm = max(w.finalTerm, snap.NameTerm)
-		}
-		w.finalTerm = max(w.finalTerm, s.DB.State().Term)
-	}
-	w.term = cmp.Or(t.Log.TermAt(w.index), t.Log.TermAt(w.index+1), w.finalTerm)
+	w.planTerms()
 	members, _ := t.Members.At(t.End)
 	summary := final.Buckets.State()
 	w.clusterVersion = summary.ClusterVersion
@@ -127,6 +116,32 @@ func (e *Evidence) planData(ctx context.Context, o Options, offline string) (*Pl
 	p.Term, p.Revision, p.Compacted = w.finalTerm, final.Revision, final.Compacted
 	p.Leases, p.Users, p.Roles, p.AuthEnabled = len(summary.Leases), len(summary.Users), len(summary.Roles), summary.AuthEnabled
 	return p, p.planWarnings(ctx, state)
+}
+
+func (p *Plan) planLosses(revision int64) {
+	w := p.work
+	p.Losses = slices.DeleteFunc(publicLosses(w.cut.Losses), func(l Loss) bool { return l.Code == timeline.V2Lost && !p.KeepsV2 })
+	for i, loss := range p.Losses {
+		if loss.Code == "entries-lost" || loss.Code == "end-unknown" {
+			p.Losses[i].FirstRevision = revision + 1
+		}
+	}
+	if len(p.Losses) > 0 && !w.options.AcceptLoss {
+		w.refusal = &LossError{Losses: slices.Clone(p.Losses)}
+	}
+}
+
+// planTerms never lets the term go down.
+func (w *work) planTerms() {
+	t := w.cut
+	w.finalTerm = max(t.Log.Term, t.Base.Term, 1)
+	for _, s := range t.Sources {
+		for _, snap := range s.Snaps {
+			w.finalTerm = max(w.finalTerm, snap.NameTerm)
+		}
+		w.finalTerm = max(w.finalTerm, s.DB.State().Term)
+	}
+	w.term = cmp.Or(t.Log.TermAt(w.index), t.Log.TermAt(w.index+1), w.finalTerm)
 }
 
 // reshape bumps and compacts.

@@ -1,6 +1,7 @@
 package recover_test
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -110,6 +111,9 @@ func TestWritesAfterAuthIsSwitchedOffAndOnAreKept(t *testing.T) {
 		if s.Expect(want); !p.AuthEnabled || p.Users != 2 || p.Roles != 1 {
 			t.Errorf("the plan is %+v", p)
 		}
+		if v == cluster.V34 && !bytes.Contains(fixtures.Read(t, fixtures.DB(s.Dir)), []byte("$2a$10$")) {
+			t.Error("the logged password is not hashed at etcd's default cost")
+		}
 	})
 }
 
@@ -157,4 +161,32 @@ func TestAnEntryTooLargeToReadBackIsAppliedOffline(t *testing.T) {
 	record := recovered(t, options{}, a.Dir)
 	expectSaid(t, []string{record.Plan.Tail.AppliedOffline}, "too large")
 	serve(t, a, record).Expect(want)
+}
+
+func TestOtherRequestsThatReleasesDecideDifferently(t *testing.T) {
+	t.Parallel()
+	fixtures.EachVersion(t, func(t *testing.T, v cluster.Version) {
+		a := startSmall(t, v)
+		var want fixtures.Truth
+		a.Lag(func() {
+			a.SetAlarm(pb.AlarmType_NOSPACE, true)
+			_, err := a.Client().Txn(a.Context()).Then(clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpPut("nested", "x")}, nil)).Commit()
+			if accepted := err == nil; accepted != (v == cluster.V34) {
+				t.Errorf("a nested put under NOSPACE gives %v", err)
+			}
+			a.SetAlarm(pb.AlarmType_NOSPACE, false)
+			_, err = a.Client().Txn(a.Context()).Then(clientv3.OpPut("refused", "x"), clientv3.OpGet("key", clientv3.WithRev(100))).Commit()
+			expectError(t, err, rpctypes.ErrFutureRev)
+			want = a.Truth()
+		})
+		s, p := exportAndRestore(t, a, options{}, a.Dir)
+		if s.Expect(want); (len(p.Warnings) > 0) != (v < cluster.V37) {
+			t.Errorf("the warnings are %q", p.Warnings)
+		}
+		// At boot, older etcd skips the read and applies the write that it had refused.
+		carried := serverOn(t, a, recovered(t, options{}, a.Dir).Output).Start()
+		if applied := carried.Do(clientv3.OpGet("refused")).Get().Count == 1; applied != (v < cluster.V37) {
+			t.Errorf("applied at boot: %v", applied)
+		}
+	})
 }

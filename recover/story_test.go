@@ -244,3 +244,26 @@ func TestAClusterWithNoWriteOrNoDBComesBackAndGrows(t *testing.T) {
 		a.Grow("b").Expect(want)
 	})
 }
+
+func TestADirThatEveryReleaseHasWrittenComesBack(t *testing.T) {
+	t.Parallel()
+	a, w := startSmall(t, cluster.V34), fixtures.NewWorkload(4)
+	for ; a.Version < cluster.V37; a.Start() {
+		w.Run(a, 20)
+		a.WaitForClusterVersion()
+		a.Stop()
+		a.Version++
+	}
+	a.WaitForClusterVersion()
+	var want fixtures.Truth
+	a.Lag(func() {
+		w.Run(a, 20)
+		want = a.Truth()
+	})
+	for _, source := range []string{a.Dir, without(t, a.Dir, itsDB)} {
+		record := recovered(t, options{}, source)
+		if expectKeys(t, serve(t, a, record), want.Keys); record.Plan.Version != cluster.V37 {
+			t.Errorf("the plan is for etcd %s", record.Plan.Version)
+		}
+	}
+}

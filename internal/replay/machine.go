@@ -63,7 +63,11 @@ func (m *machine) start(base *store.Store, options Options) (err error) {
 		}
 	}
 	tokens, tokenErr := auth.NewTokenProvider(log, "", nil, 0)
-	const bcryptCost = 10 // etcd's default; 3.4 logs passwords and hashes them when it applies
+	const etcdsDefaultCost, lowestCost = 10, 4
+	bcryptCost := etcdsDefaultCost
+	if options.Preview {
+		bcryptCost = lowestCost
+	}
 	m.auth = auth.NewAuthStore(log, schema.NewAuthBackend(log, m.backend), tokens, bcryptCost)
 	m.alarms, err = v3alarm.NewAlarmStore(log, schema.NewAlarmBackend(log, m.backend))
 	if err := errors.Join(tokenErr, err); err != nil {

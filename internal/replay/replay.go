@@ -42,6 +42,9 @@ type Options struct {
 	Scratch *scratch.Space
 	// Loaded may hold the entries' needs, already loaded from the base.
 	Loaded *Needs
+	// Preview promises that the result's users are never written out. 3.4 logs
+	// passwords in clear, and hashing each in earnest takes some 60 ms.
+	Preview bool
 	// OnEffect may return Stop to end the replay after this entry.
 	OnEffect func(Effect) error
 }

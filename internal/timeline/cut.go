@@ -24,6 +24,11 @@ func (t *Timeline) cutTo(ctx context.Context, b *Base, end uint64) (*Timeline, e
 	return &cut, err
 }
 
+// StateToWrite is State with passwords hashed at their full cost.
+func (t *Timeline) StateToWrite(ctx context.Context) (*replay.Result, error) {
+	return t.replay(ctx, t.Base.Store, t.Base.Index, t.End, replay.Options{Loaded: t.Base.needs})
+}
+
 // OnlyCommitted cuts the tail at the last entry that is certainly committed.
 func (t *Timeline) OnlyCommitted(ctx context.Context) (*Timeline, error) {
 	end := max(t.Committed(), t.Base.Index)
@@ -65,7 +70,7 @@ func (t *Timeline) AtRevision(ctx context.Context, revision int64) (*Timeline, e
 				continue
 			}
 			end := uint64(0)
-			_, err := t.replay(ctx, b.Store, b.Index, b.Reach, replay.Options{Loaded: b.needs, OnEffect: func(e replay.Effect) error {
+			_, err := t.replay(ctx, b.Store, b.Index, b.Reach, replay.Options{Preview: true, Loaded: b.needs, OnEffect: func(e replay.Effect) error {
 				if e.Revision == revision {
 					end = e.Index
 					return replay.Stop
@@ -86,7 +91,7 @@ func (t *Timeline) AtRevision(ctx context.Context, revision int64) (*Timeline, e
 		}
 	}
 	for _, b := range fit {
-		state, err := t.replay(ctx, b.Store, b.Index, b.Reach, replay.Options{Loaded: b.needs})
+		state, err := t.replay(ctx, b.Store, b.Index, b.Reach, replay.Options{Preview: true, Loaded: b.needs})
 		if err != nil {
 			return nil, err
 		}
