@@ -46,11 +46,7 @@ revision, is no difference. Exits 2 if there is one.`,
 }
 
 func (p *page) comparison(r *compare.Result) {
-	if r.Agree {
-		p.paragraph(fmt.Sprintf("The %d sources agree at revision %d.", len(r.Sources), r.Revision))
-	} else {
-		p.paragraph(describeDivergence(r))
-	}
+	p.paragraph(describeComparison(r))
 	const row = "%-4s %10s %10s %10s  %s"
 	p.line("\n"+row, "SIDE", "INDEX", "REVISION", "COMPACTED", "SOURCE")
 	for _, s := range r.Sources {
@@ -82,7 +78,12 @@ func (p *page) comparison(r *compare.Result) {
 	}
 }
 
-func describeDivergence(r *compare.Result) string {
+func describeComparison(r *compare.Result) string {
+	if r.Agree && len(r.Incomplete) > 0 {
+		return fmt.Sprintf("No difference was found up to revision %d, but not everything could be compared.", r.Revision)
+	} else if r.Agree {
+		return fmt.Sprintf("The %d sources agree at revision %d.", len(r.Sources), r.Revision)
+	}
 	words := fmt.Sprintf("The sources DIFFER from revision %d on", r.Divergence.Revision)
 	if r.Divergence.Index != 0 {
 		words += fmt.Sprintf(" (raft index %d)", r.Divergence.Index)

@@ -44,7 +44,7 @@ func TestDiff(t *testing.T) {
 	t.Run("agreement", func(t *testing.T) {
 		diff(t, dirs...).exits(exitDone).says("The 3 sources agree at revision " + decimal(last))
 		diff(t, a.Dir, uncompacted).exits(exitDone).says("agree at revision " + decimal(marked-1))
-		diff(t, a.Dir, stale).exits(exitFound).says("agree", "only the records that compaction has spared")
+		diff(t, a.Dir, stale).exits(exitFound).says("No difference was found", "only the records that compaction has spared")
 	})
 	t.Run("a changed value", func(t *testing.T) {
 		odd := fixtures.Copy(t, dirs[2])

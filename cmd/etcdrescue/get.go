@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -22,6 +23,16 @@ type getFlags struct {
 	revision                                int64
 	limit                                   uint
 	keysOnly, countOnly, valueOnly, decodes bool
+}
+
+func (f getFlags) wanted() int {
+	switch {
+	case f.countOnly:
+		return 0
+	case f.limit == 0:
+		return keys.All
+	}
+	return int(min(f.limit, math.MaxInt32))
 }
 
 func (a *app) getCommand() *cobra.Command {
@@ -45,7 +56,7 @@ Values that are not plain text are escaped. For the bytes as they are, send
 			if f.revision < 0 {
 				return usageError(c, "--rev cannot be negative")
 			}
-			found := keys.NewRange(span, f.revision)
+			found := keys.NewRange(span, f.revision, f.wanted())
 			return a.readKeys(c.Context(), sources, found, func(t *timeline.Timeline) error { return a.get(c, t, found, f) })
 		},
 	}
@@ -73,10 +84,7 @@ func (a *app) get(c *cobra.Command, t *timeline.Timeline, found *keys.Range, f g
 	for _, effect := range state.Caveats {
 		a.note(fmt.Sprintf("entry %d: %s", effect.Index, effect.Caveat))
 	}
-	reply := getReply{found: found, getFlags: f}
-	if !f.countOnly {
-		reply.names, reply.more = firstOf(found.Keys(), f.limit)
-	}
+	reply := getReply{f, found, found.Keys()}
 	identity := t.Sources[0].Identity()
 	switch {
 	case f.decodes:
@@ -99,7 +107,6 @@ type getReply struct {
 	getFlags
 	found *keys.Range
 	names []string
-	more  int
 }
 
 func (g getReply) each(c *cobra.Command, show func(*db.Record) error) error {
@@ -164,7 +171,7 @@ func (g getReply) json(c *cobra.Command, p *page, header *etcdserverpb.ResponseH
 	if len(g.names) > 0 {
 		_ = p.WriteByte(']')
 	}
-	if g.more > 0 {
+	if !g.countOnly && len(g.names) < g.found.Count() {
 		_, _ = p.WriteString(`,"more":true`)
 	}
 	if count := g.found.Count(); count > 0 {

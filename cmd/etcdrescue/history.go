@@ -40,7 +40,7 @@ removed its result. An index marked ~ was found by content, and not by a replay.
 				if err != nil {
 					return err
 				}
-				return a.incomplete(t.Missing(0)...)
+				return a.incomplete(h.Missing()...)
 			})
 		},
 	}
@@ -98,7 +98,7 @@ func (p *page) timeMark(shown, now clock.Time) clock.Time {
 
 var opWords = map[keys.Op]string{
 	keys.Put: "put %s", keys.Delete: "delete %s", keys.RangeDelete: "delete %s, with a range",
-	keys.LeaseEnd: "delete %s, as its lease expired or was revoked", keys.Gone: "delete %s, by an entry that the WAL no longer has",
+	keys.LeaseEnd: "delete %s, as its lease expired or was revoked", keys.Gone: "delete %s, for a cause that no WAL shows",
 }
 
 func (p *page) change(c *keys.Change, value []byte) {

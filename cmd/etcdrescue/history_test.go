@@ -169,4 +169,7 @@ func TestUndeleteAfterCompactionPassesOverWritesThatLost(t *testing.T) {
 		}
 	}
 	execute(t, "undelete", s.Dir, "/pod", "--at-least", "certain").exits(exitDone).says("No value of a deleted key was found")
+
+	fixtures.EntryWith(t, s.Dir, "winner").Part(-24, 16).Garble(t)
+	execute(t, "undelete", s.Dir, "/pod").exits(exitFound).says("wal possible /pod", "the log has a hole")
 }

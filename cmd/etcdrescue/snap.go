@@ -114,7 +114,7 @@ func (p *page) snapshot(c *snapdump.Content) {
 		case key.IsDir:
 			v2Keys = append(v2Keys, key.Path.String()+" (an empty directory)")
 		case key.Value != nil:
-			v2Keys = append(v2Keys, fmt.Sprintf("%s %q", key.Path, *key.Value))
+			v2Keys = append(v2Keys, fmt.Sprintf("%s = %s", key.Path, *key.Value))
 		default:
 			v2Keys = append(v2Keys, fmt.Sprintf("%s (%s)", key.Path, text.Size(int64(key.Size))))
 		}

@@ -50,7 +50,7 @@ their leases and only where the key is absent.`,
 				return err
 			}
 			f.search.Span = span
-			live := keys.NewRange(span, 0)
+			live := keys.NewRange(span, 0, 0)
 			return a.readKeys(c.Context(), sources, live, func(t *timeline.Timeline) error { return a.undelete(c.Context(), t, live, f) })
 		},
 	}
@@ -146,7 +146,7 @@ func (a *app) undelete(ctx context.Context, t *timeline.Timeline, live *keys.Ran
 	if n := len(found.Valueless); n > 0 {
 		err = a.conclude(fmt.Sprintf("No value is left of %s: %s.", text.Count(n, "deleted key"), text.List(found.Valueless, 5)))
 	}
-	return errors.Join(err, a.incomplete(t.Missing(0)...))
+	return errors.Join(err, a.incomplete(found.Missing()...))
 }
 
 // undeletedJSON has the key and value in base64, as etcd's own JSON has.

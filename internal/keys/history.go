@@ -3,13 +3,16 @@ package keys
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/clock"
 	"github.com/etcdrescue/etcdrescue/internal/request"
 	"github.com/etcdrescue/etcdrescue/internal/store"
+	"github.com/etcdrescue/etcdrescue/internal/text"
 	"github.com/etcdrescue/etcdrescue/internal/timeline"
 	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 // Op says what a change does, and for a deletion why the key went.
@@ -88,6 +91,29 @@ type History struct {
 	Changes []*Change
 	// Compacted is the revision before which changes may be missing, or zero.
 	Compacted int64
+}
+
+// Missing says what damage has kept out of the history. A hole in the applied
+// part of the log costs the newest keys nothing, but may hide compacted changes.
+func (h *History) Missing() []string {
+	t := h.timeline
+	reasons := t.Missing(0)
+	if t.Base == nil || h.Compacted == 0 {
+		return reasons
+	}
+	for _, s := range t.Sources {
+		if s.Log == nil {
+			continue
+		}
+		if i := slices.IndexFunc(s.Log.Damage, func(d wal.Damage) bool {
+			return !d.Repaired && d.MaxEntries > 0 && d.After < t.Base.Index && t.Log.TermAt(d.After+1) == 0
+		}); i >= 0 {
+			d := s.Log.Damage[i]
+			reasons = append(reasons, fmt.Sprintf("the log has a hole after entry %d (%s at offset %d), which may hide changes that compaction has removed from the db",
+				d.After, text.Escape(s.Rel(s.SegmentPath(d.Segment))), d.Offset))
+		}
+	}
+	return reasons
 }
 
 // Selection is the keys of a span, without any for which Except reports true.

@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"unicode"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -37,7 +39,7 @@ const (
 	NoObject    Reason = "not-kubernetes"
 )
 
-// Opaque is what can be told of a value that gives no object.
+// Opaque is what can be told of a value that gives no object, as plain text.
 type Opaque struct {
 	Reason Reason `json:"reason"`
 	Bytes  int    `json:"bytes"`
@@ -52,16 +54,16 @@ type Opaque struct {
 
 // String gives one line of plain text.
 func (o *Opaque) String() string {
-	envelope := fmt.Sprintf("apiVersion %s, kind %s", text.Escape(o.APIVersion), text.Escape(o.Kind))
+	envelope := fmt.Sprintf("apiVersion %s, kind %s", o.APIVersion, o.Kind)
 	switch {
 	case o.Reason == Encrypted:
-		return fmt.Sprintf("%d bytes, encrypted by the provider %s with the key %s", o.Bytes, text.Escape(o.Provider), text.Escape(o.KeyName))
+		return fmt.Sprintf("%d bytes, encrypted by the provider %s with the key %s", o.Bytes, o.Provider, o.KeyName)
 	case o.Reason == UnknownKind:
 		return fmt.Sprintf("%d bytes of an unknown kind: %s", o.Bytes, envelope)
 	case o.Reason == Malformed && o.Kind != "":
-		return fmt.Sprintf("%d bytes that do not decode as %s: %s", o.Bytes, envelope, text.Escape(o.Detail))
+		return fmt.Sprintf("%d bytes that do not decode as %s: %s", o.Bytes, envelope, o.Detail)
 	case o.Reason == Malformed:
-		return fmt.Sprintf("%d bytes that do not decode: %s", o.Bytes, text.Escape(o.Detail))
+		return fmt.Sprintf("%d bytes that do not decode: %s", o.Bytes, o.Detail)
 	}
 	return fmt.Sprintf("%d bytes that are not a Kubernetes object", o.Bytes)
 }
@@ -74,7 +76,7 @@ func Decode(value []byte) (*Object, *Opaque) {
 	case bytes.HasPrefix(value, []byte(encryptedMark)):
 		opaque.Reason = Encrypted
 		if parts := bytes.SplitN(value[len(encryptedMark):], []byte(":"), 4); len(parts) == 4 { // provider:version:key:data
-			opaque.Provider, opaque.KeyName = string(parts[0]), string(parts[2])
+			opaque.Provider, opaque.KeyName = text.Escape(parts[0]), text.Escape(parts[2])
 		}
 		return nil, opaque
 	case bytes.HasPrefix(value, []byte(protobufMark)):
@@ -88,7 +90,7 @@ func Decode(value []byte) (*Object, *Opaque) {
 	case runtime.IsNotRegisteredError(err):
 		opaque.Reason = UnknownKind
 	case err != nil:
-		opaque.Detail = err.Error()
+		opaque.Detail = text.Escape(err.Error())
 	case object.content.GetKind() == "" || object.content.GetAPIVersion() == "":
 		opaque.Reason = NoObject
 	default:
@@ -102,7 +104,7 @@ func decodeProtobuf(data []byte, opaque *Opaque) (map[string]any, error) {
 	if err := envelope.Unmarshal(data); err != nil {
 		return nil, err
 	}
-	opaque.APIVersion, opaque.Kind = envelope.APIVersion, envelope.Kind
+	opaque.APIVersion, opaque.Kind = text.Escape(envelope.APIVersion), text.Escape(envelope.Kind)
 	scheme, err := builtIn()
 	if err != nil {
 		return nil, err
@@ -133,8 +135,17 @@ func (o *Object) Renew() {
 	unstructured.RemoveNestedField(o.content.Object, "status")
 }
 
-// MarshalJSON implements json.Marshaler.
-func (o *Object) MarshalJSON() ([]byte, error) { return json.Marshal(o.content.Object) }
+// MarshalJSON also escapes the control characters that JSON allows, since
+// terminals obey some of them.
+func (o *Object) MarshalJSON() ([]byte, error) {
+	rest, err := json.Marshal(o.content.Object)
+	var escaped []byte
+	for i := bytes.IndexFunc(rest, unicode.IsControl); i >= 0; i = bytes.IndexFunc(rest, unicode.IsControl) {
+		control, size := utf8.DecodeRune(rest[i:])
+		escaped, rest = fmt.Appendf(escaped, `%s\u%04x`, rest[:i], control), rest[i+size:]
+	}
+	return append(escaped, rest...), err
+}
 
 // YAML returns the object as one YAML document.
 func (o *Object) YAML() ([]byte, error) { return yaml.Marshal(o.content.Object) }

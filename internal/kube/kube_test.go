@@ -58,6 +58,7 @@ func TestCustomResourcesAndOpaqueValues(t *testing.T) {
 	const widget = `{"apiVersion":"a.io/v1","kind":"Widget","size":9007199254740993}`
 	for value, want := range map[string]string{
 		widget + "\n": widget,
+		"{\"apiVersion\":\"v1\",\"kind\":\"a\u009b2J\"}": `"a\u009b2J"`,
 		// The API server writes CBOR strings as byte strings.
 		cborMark + "\xa3\x44kind\x46Widget\x44size\x1b\x00\x20\x00\x00\x00\x00\x00\x01\x4aapiVersion\x47a.io/v1": widget,
 

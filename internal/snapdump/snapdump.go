@@ -121,7 +121,8 @@ type V2Key struct {
 	Path  keys.Name `json:"path"`
 	IsDir bool      `json:"is_dir,omitempty"`
 	Size  int       `json:"size"`
-	Value *string   `json:"value,omitempty"`
+	// Value is quoted as in Go unless it is plain text.
+	Value *string `json:"value,omitempty"`
 }
 
 // Decode returns the snapshot at an index, or with zero the newest that can be
@@ -146,7 +147,7 @@ func contentOf(file string, s *snap.Snapshot, withValues bool) *Content {
 	for _, node := range s.UserNodes() {
 		key := V2Key{Path: keys.Name(node.Path), IsDir: node.Children != nil, Size: len(node.Value)}
 		if withValues && !key.IsDir && !strings.HasPrefix(node.Path, "/2/") {
-			key.Value = &node.Value
+			key.Value = new(text.Escape(node.Value))
 		}
 		c.V2Keys = append(c.V2Keys, key)
 	}

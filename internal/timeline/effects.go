@@ -31,8 +31,12 @@ func (t *Timeline) Effects(ctx context.Context) (effects []Effect, everything *s
 		effects = append(effects, Effect{Effect: e})
 		return nil
 	}
-	if t.born && !t.wasForced && t.Log.Covers(0, t.End) {
-		all, err := t.replay(ctx, store.Empty(), 0, t.End, replay.Options{OnEffect: collect})
+	replays, err := t.isReplayable(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	if replays && t.born && !t.wasForced && t.Log.Covers(0, t.End) {
+		all, err := t.replay(ctx, store.Empty(), 0, t.End, replay.Options{Preview: true, OnEffect: collect})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -41,11 +45,42 @@ func (t *Timeline) Effects(ctx context.Context) (effects []Effect, everything *s
 			return effects, all.Store, err
 		}
 	}
-	if effects, _, err = t.effectsBefore(ctx, t.Base); err != nil {
+	if replays {
+		effects, _, err = t.effectsBefore(ctx, t.Base)
+	} else {
+		effects, err = t.inferAll(ctx)
+	}
+	if err != nil {
 		return nil, nil, err
 	}
-	_, err = t.replay(ctx, t.Base.Store, t.Base.Index, t.End, replay.Options{Loaded: t.Base.needs, OnEffect: collect})
+	_, err = t.replay(ctx, t.Base.Store, t.Base.Index, t.End, replay.Options{Preview: true, Loaded: t.Base.needs, OnEffect: collect})
 	return effects, nil, err
+}
+
+// maxReplayedPuts bounds the memory of a replay that only explains the past. A
+// put of a new key takes most of a kilobyte in it.
+const maxReplayedPuts = 600_000
+
+func (t *Timeline) isReplayable(ctx context.Context) (bool, error) {
+	puts := 0
+	err := t.Log.Between(0, t.Base.Index)(ctx, request.KeyWrites, func(e *wal.Entry) error {
+		request.Ops(e, func(op *request.Op) {
+			if op.Verb == request.Put {
+				puts++
+			}
+		})
+		return nil
+	})
+	return puts <= maxReplayedPuts, err
+}
+
+func (t *Timeline) inferAll(ctx context.Context) ([]Effect, error) {
+	upTo := min(t.Base.Index, t.Log.Last())
+	aligned, err := t.alignStore(ctx, t.Base.Store, upTo)
+	if err != nil {
+		return nil, err
+	}
+	return t.infer(ctx, t.Base.Store, aligned, upTo)
 }
 
 // EffectOf finds an entry's effect among those that Effects returned.

@@ -78,6 +78,9 @@ type Found struct {
 	history *keys.History
 }
 
+// Missing says what damage has kept from the search.
+func (f *Found) Missing() []string { return f.history.Missing() }
+
 // Each visits the keys with their values, which are valid during the call.
 func (f *Found) Each(ctx context.Context, visit func(k *Key, value []byte) error) error {
 	for _, k := range f.Keys {
