@@ -160,7 +160,7 @@ func TestUndeleteAfterCompactionPassesOverWritesThatLost(t *testing.T) {
 	fixtures.Remove(t, fixtures.Segments(s.Dir)[0])
 
 	execute(t, "history", s.Dir, "/pod", "--values").exits(exitDone).
-		says("only in the WAL first", "only in the WAL winner", "delete /pod, only in the WAL", "compacted to revision").omits("loser", "twice", "too late")
+		says("may have failed first", "only in the WAL winner", "delete /pod, only in the WAL", "compacted to revision").omits("loser", "twice", "too late")
 	execute(t, "history", s.Dir, "/lock").exits(exitDone).says("delete /lock, as its lease expired or was revoked")
 	for _, source := range []string{s.Dir, fixtures.Segments(s.Dir)[len(fixtures.Segments(s.Dir))-1]} {
 		found := decodeLines[undeleteLine](execute(t, "undelete", source, "/pod", "-w", "json"))

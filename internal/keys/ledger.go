@@ -21,6 +21,7 @@ type ledger struct {
 }
 
 type standing struct {
+	isNoted bool
 	// exists and isGone are both false where that is not known.
 	exists, isGone bool
 	lease          Lease
@@ -48,7 +49,7 @@ func (l *ledger) of(key Name) *standing {
 
 func (l *ledger) note(c *Change) {
 	s := l.of(c.Key)
-	s.spent = max(s.spent, c.Revision-1)
+	s.isNoted, s.spent = true, max(s.spent, c.Revision-1)
 	s.exists, s.isGone = c.Op == Put && !c.Conditional, c.Op != Put && !c.Conditional
 	if s.isGone {
 		l.present.Delete(c.Key)

@@ -134,7 +134,10 @@ func (l *logReader) addRequests(e *wal.Entry, about Change, made []*Change) {
 			}
 			if c.Outcome != Rejected {
 				c.Conditional = op.Guard != request.Always && !judged || mayBeRefused
+				// A compare can have lost to a write from before this stretch of log.
+				isFirst := !l.ledger.of(key).isNoted
 				l.ledger.note(&c)
+				c.Conditional = c.Conditional || judged && isFirst
 			}
 			l.logged = append(l.logged, &c)
 		}
