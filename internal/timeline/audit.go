@@ -63,7 +63,7 @@ func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
 	if since == upTo {
 		collected.above = 1<<63 - 1
 	} else if edgeIsSound {
-		collected.above = revision - int64(b.Index-since)
+		collected.above = revision - int64(max(b.Index, b.Reach)-since) // the index itself may be too low
 	}
 	keys := lineage{above: collected.above, compacted: b.Tree.State.Compacted}
 	var err error
@@ -218,6 +218,11 @@ func (a *Audit) judge(al *alignment, b *Base, upTo uint64, fromBirth bool) {
 	if len(a.Check.Gaps) > 0 {
 		return
 	}
+	// A record from past the log's end can take the place of a put, or pair too early
+	// and leave the later puts over.
+	if logIsShort && !al.endsInLog(b.Store.Revision) {
+		return
+	}
 	a.findSkipped(al, compacted, upTo)
 	switch {
 	case a.Paired == 0 && recent >= 2 && (fromBirth || firstCertain < len(al.all)) && !logIsShort:
@@ -228,6 +233,18 @@ func (a *Audit) judge(al *alignment, b *Base, upTo uint64, fromBirth bool) {
 	case len(a.Skipped) > 0 && top != nil && top.put >= 0 && a.Skipped[0] > al.all[top.put].index:
 		a.WrongIndex, a.Skipped = true, nil // etcd 3.5.0 to 3.5.2 could store the index before the write
 	}
+}
+
+// endsInLog reports whether the last puts of a store with this revision are in the log.
+func (al *alignment) endsInLog(revision int64) bool {
+	const enough = 4
+	for i := max(len(al.stamps)-enough, 0); i < len(al.stamps); i++ {
+		if al.stamps[i].put < 0 {
+			return false
+		}
+	}
+	_, found := al.lastAnchor(revision)
+	return found
 }
 
 func (al *alignment) madeAfter(s *stamp, index uint64) bool {

@@ -136,14 +136,20 @@ func (t *Timeline) auditIndex(ctx context.Context, b *Base, a *Audit, from ancho
 	if changed, err := t.hasAny(ctx, from.index-1, upTo, wal.Kinds(wal.Auth, wal.Alarm)); changed || err != nil {
 		return err
 	}
+	if guessed, err := t.guessesALease(ctx, from.index-1, upTo); guessed || err != nil {
+		return err
+	}
 	made, err := t.rewindAndReplay(ctx, b.Store, from, upTo, nil)
 	if err != nil || len(made.Caveats) > 0 {
 		return err
 	}
+	if b.Index > upTo { // a db may well be ahead of a log that was cut
+		differing, _, err := differences(ctx, b.Store, made.Added, from.revision-1)
+		a.WrongIndex = len(differing) == 0 && made.Revision > b.Store.Revision
+		return err
+	}
 	have, want := b.Store.Buckets[db.LeaseBucket], made.Buckets[db.LeaseBucket]
 	sameLeases := maps.EqualFunc(have, want, func(_, _ []byte) bool { return true })
-	if made.Revision > b.Store.Revision || b.Index == upTo && (made.Revision < b.Store.Revision || !sameLeases && t.Version >= cluster.V35) {
-		a.WrongIndex = true
-	}
+	a.WrongIndex = made.Revision != b.Store.Revision || !sameLeases && t.Version >= cluster.V35
 	return nil
 }

@@ -42,7 +42,11 @@ func (s *salvager) refill(ctx context.Context) error {
 		// Surviving records after a gap vouch for it. After the last there are none.
 		last, unwitnessed := made.Revision, false
 		if s.endIsOpen() {
-			last, unwitnessed = 0, len(made.Caveats) > 0 || aligned.guarded && made.authChanged
+			guessed, err := s.guessesALease(ctx, from.index-1, s.Index)
+			if err != nil {
+				return err
+			}
+			last, unwitnessed = 0, guessed || len(made.Caveats) > 0 || aligned.guarded && made.authChanged
 		}
 		if from.revision <= s.Store.Compacted && from.revision > 2 || i > 0 || unwitnessed {
 			s.doubt(Loss{
@@ -155,6 +159,24 @@ func (t *Timeline) rewindBuckets(ctx context.Context, buckets db.Buckets, after,
 		return err
 	}
 	return store.SetAlarms(buckets, alarms)
+}
+
+// guessesALease reports whether a put in (after, upTo] names a lease for which
+// rewindBuckets has to guess: the grant or revocation that follows may have failed.
+func (t *Timeline) guessesALease(ctx context.Context, after, upTo uint64) (guesses bool, err error) {
+	known, named := map[int64]bool{}, map[int64]bool{}
+	err = t.Log.Between(t.Log.Since(after), upTo)(ctx, wal.Kinds(wal.Put, wal.Txn, wal.LeaseGrant, wal.LeaseRevoke), func(e *wal.Entry) error {
+		request.Ops(e, func(op *request.Op) {
+			if op.Verb == request.Grant || op.Verb == request.Revoke {
+				guesses = guesses || named[op.Lease] && !known[op.Lease]
+				known[op.Lease] = true
+			} else if op.Verb == request.Put && op.Lease != 0 && e.Index > after {
+				named[op.Lease] = true
+			}
+		})
+		return nil
+	})
+	return guesses, err
 }
 
 // advanceLeases applies the grants and revocations in (after, upTo].

@@ -186,7 +186,15 @@ func (s *salvager) findIndex(ctx context.Context) error {
 		return nil
 	}
 	s.floats = false
-	if !found || top.revision < s.Store.Compacted {
+	if found = found && top.revision >= s.Store.Compacted; found {
+		// The records that are cut must come back.
+		made, err := s.replayFrom(ctx, s.Store, top, end, nil)
+		if err != nil {
+			return err
+		}
+		found = made != nil || len(s.gaps) > 0
+	}
+	if !found {
 		if s.tree == nil || s.Index == 0 {
 			s.Index = s.Held
 		}

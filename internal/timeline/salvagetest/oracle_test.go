@@ -144,7 +144,10 @@ func (o *outcome) reportsEnd() bool {
 }
 
 func (o *outcome) String() string {
-	lines := []string{fmt.Sprintf("base %s at %d, tail to %d; %s", o.Base.Kind, o.Base.Index, o.End, strings.Join(o.Why(), "; "))}
+	var lines []string
+	if o.Base != nil {
+		lines = append(lines, fmt.Sprintf("base %s at %d, tail to %d; %s", o.Base.Kind, o.Base.Index, o.End, strings.Join(o.Why(), "; ")))
+	}
 	for _, l := range o.Losses {
 		lines = append(lines, fmt.Sprintf("%s (entries %d-%d, revisions %d-%d): %s", l.Code, l.FirstIndex, l.LastIndex, l.FirstRevision, l.LastRevision, l.Message))
 	}
@@ -157,6 +160,9 @@ func (sc *scene) unreported(t *testing.T, o *outcome, last, mayEndAt uint64) str
 	want := sc.stateAt(t, min(o.End, last))
 	if o.End < mayEndAt && !o.reportsEnd() && want != sc.stateAt(t, last) {
 		return fmt.Sprintf("the log ends at %d, not %d", o.End, last)
+	}
+	if o.reports("index-unknown") { // it may hold more than its index says
+		want.revision = max(want.revision, o.revision)
 	}
 	// A tail that meets another state may decide otherwise, and the loss says so.
 	diverges := o.reports("tail-uncertain")

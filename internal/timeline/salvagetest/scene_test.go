@@ -32,8 +32,9 @@ type scene struct {
 	// history is every change that a watcher was told of, compacted or not.
 	history   []change
 	compacted int64
-	// lastDB is the db at the kill. The one in dir is from before the tail.
-	lastDB string
+	// earlyDB is the db before any write, and lastDB the one at the kill. The one
+	// in dir is from before the tail.
+	earlyDB, lastDB string
 	// born is dir with all its segments.
 	born   string
 	states *sync.Map // by index
@@ -49,7 +50,9 @@ func stage(t *testing.T, v cluster.Version, applied, tail func(*fixtures.Server)
 	s := fixtures.NewServer(t, v, "a", append(keepFiles, "--snapshot-count=40")...)
 	s.SegmentSize = segmentSize
 	sc := &scene{version: v, dir: s.Dir, born: s.Dir, states: new(sync.Map)}
-	sc.watch(t, s.Start(), applied)
+	sc.earlyDB = s.Start().Backup()
+	fixtures.LayoutOf(t, sc.earlyDB).Used.End().Cut(t)
+	sc.watch(t, s, applied)
 	s.Flags = keepFiles
 	s.Lag(func() {
 		sc.watch(t, s, tail)
@@ -130,6 +133,14 @@ func (sc *scene) age(t *testing.T, segments int) *scene {
 func (sc *scene) catchUp(t *testing.T) *scene {
 	fixtures.CopyTo(t, sc.lastDB, sc.db())
 	return sc
+}
+
+// keep saves the dir of a failed trial under SWEEP_KEEP: a seed fixes the requests,
+// but not when etcd commits.
+func keep(t *testing.T, dir string) {
+	if folder := os.Getenv("SWEEP_KEEP"); folder != "" {
+		fixtures.CopyTo(t, dir, filepath.Join(folder, t.Name()))
+	}
 }
 
 func weigh(t *testing.T, depth timeline.Depth, sources ...string) *timeline.Timeline {

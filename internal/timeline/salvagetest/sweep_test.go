@@ -53,12 +53,16 @@ type board struct {
 	uncovered []fixtures.Place
 }
 
-func stageBoards(t *testing.T, v cluster.Version, seed uint64) (boards []*board) {
+// workloadOf gives each version each kind of workload within four values of SWEEP_SEED.
+func workloadOf(seed uint64) *fixtures.Workload {
 	w := fixtures.NewWorkload(seed)
-	// Each kind comes to each version within four seeds. 3.4 gets auth last, as its
-	// logged passwords are slow to replay.
 	kind := seed + seed/4 + 3
 	w.ValueSize, w.Auth, w.Alarms, w.NoCompaction = 600, kind%2 == 1, kind%2 == 1, kind%4 >= 2
+	return w
+}
+
+func stageBoards(t *testing.T, v cluster.Version, seed uint64) []*board {
+	w := workloadOf(seed)
 	sc := stage(t, v, func(s *fixtures.Server) { w.Run(s, 200) }, func(s *fixtures.Server) { w.Run(s, 25) })
 	sc.checkOracle(t)
 	purged := len(fixtures.Segments(sc.dir)) / 2
@@ -223,8 +227,8 @@ func (b *board) trial(t *testing.T, random *rand.Rand, number int) {
 	story := fmt.Sprintf("%s: %s %d bytes at %d of %s (mask %#x)", b.name, hit.kind, hit.Size, hit.Offset, filepath.Base(hit.Path), hit.mask)
 	dir := b.strike(t, hit)
 	defer func() {
-		if keep := os.Getenv("SWEEP_KEEP"); keep != "" && t.Failed() {
-			fixtures.CopyTo(t, dir, filepath.Join(keep, fmt.Sprint(b.version, "-", number)))
+		if t.Failed() {
+			keep(t, dir)
 		}
 	}()
 	line := weigh(t, timeline.Chosen, dir)

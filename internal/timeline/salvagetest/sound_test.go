@@ -1,0 +1,70 @@
+package salvagetest
+
+import (
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// expectSound kills a server, and reads its dir with each number of segments purged.
+func expectSound(t *testing.T, s *fixtures.Server, story string) {
+	t.Helper()
+	_, revision := s.Keys(0)
+	s.Kill()
+	sc := (&scene{dir: s.Dir}).clone(t)
+	for {
+		line := weigh(t, timeline.Every, sc.dir)
+		o := &outcome{Timeline: line}
+		own := line.Bases[slices.IndexFunc(line.Bases, func(b *timeline.Base) bool { return b.Kind == timeline.MemberDB })]
+		if len(line.Losses) > 0 || own.Unfit != "" || len(own.Doubts) > 0 {
+			keep(t, sc.dir)
+			t.Fatalf("%s, from entry %d on: %s %v\n%s", story, line.Log.First(), own.Unfit, own.Doubts, o)
+		}
+		if o = outcomeOf(t, line, s.Version); o.revision != revision {
+			keep(t, sc.dir)
+			t.Fatalf("%s: revision %d, want %d\n%s", story, o.revision, revision, o)
+		}
+		segments := fixtures.Segments(sc.dir)
+		if len(segments) < 2 {
+			return
+		}
+		if _, next, _ := wal.ParseName(filepath.Base(segments[1])); next > own.Tree.State.Index {
+			return
+		}
+		sc.age(t, 1)
+	}
+}
+
+// The reverse of the sweep: whatever a cluster has been through, a kill is no damage.
+func TestSoundDirsHaveNoLoss(t *testing.T) {
+	t.Parallel()
+	fixtures.EachVersion(t, func(t *testing.T, v cluster.Version) {
+		seed := uint64(setting(t, "SWEEP_SEED", 1))*4 + uint64(v-cluster.V34)
+		w := workloadOf(seed + 8)
+		w.ValueSize = []int{2, 200, 1000}[seed%3] // short values repeat, which makes pairing hard
+		s := fixtures.NewServer(t, v, "a", append(keepFiles, "--snapshot-count=30")...)
+		s.SegmentSize = segmentSize
+		for _, story := range []string{"a first kill", "a second kill"} {
+			w.Run(s.Start(), 60)
+			expectSound(t, s, story)
+		}
+
+		joiner := s.Start().Grow("b")
+		w.Run(joiner, 30)
+		joiner.Backup() // commits: --force-new-cluster would drop the last write otherwise
+		expectSound(t, joiner, "a member that joined from a snapshot")
+		s.Kill()
+		w.Run(joiner.Start("--force-new-cluster"), 30)
+		expectSound(t, joiner, "after --force-new-cluster")
+
+		recovered, _ := (&scene{version: v, password: s.RootPassword}).rebuild(t, false, joiner.Dir)
+		expectLosses(t, "", recovered.Dir)
+		w.Run(recovered.Start(), 40)
+		expectSound(t, recovered, "after a recovery")
+	})
+}
