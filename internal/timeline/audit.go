@@ -42,6 +42,8 @@ type Audit struct {
 	brokenKeys []string
 	// inLogFrom is the revision from which the log surely made every record, or zero.
 	inLogFrom int64
+	// unprovenFrom is the first entry that only an index past the log's end says was applied.
+	unprovenFrom uint64
 	// mends holds the right values for WrongBucket, if the log tells them.
 	mends db.Buckets
 }
@@ -130,6 +132,9 @@ func lacks(tree *db.Tree, buckets ...string) bool {
 
 func (t *Timeline) auditMarks(ctx context.Context, b *Base, a *Audit, aligned *alignment) error {
 	if a.Foreign != "" || a.WrongIndex {
+		return nil
+	}
+	if a.auditIndexPastLog(aligned, b, t.Log.Last()); a.WrongIndex {
 		return nil
 	}
 	err := errors.Join(t.auditCompaction(ctx, b, a), t.auditAuthSwitch(ctx, b, a))

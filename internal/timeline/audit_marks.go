@@ -33,7 +33,7 @@ func (a *Audit) mend(bucket, key string, value []byte) {
 func (t *Timeline) auditCompaction(ctx context.Context, b *Base, a *Audit) error {
 	meta := b.Tree.Buckets[db.MetaBucket]
 	scheduled, finished := meta[db.ScheduledKey], meta[db.FinishedKey]
-	if slices.Equal(scheduled, finished) || finished == nil || scheduled == nil || t.Log.TermAt(b.Index) == 0 {
+	if slices.Equal(scheduled, finished) || finished == nil || scheduled == nil {
 		return nil
 	}
 	marks := [][]byte{scheduled, finished}
@@ -50,7 +50,7 @@ func (t *Timeline) auditCompaction(ctx context.Context, b *Base, a *Audit) error
 	})
 	switch finishedIsAhead := slices.Equal(marks[1], finished); {
 	case asked[1]:
-	case asked[0]:
+	case asked[0] && t.Log.TermAt(b.Index) != 0, b.Store.Compacted > a.Check.Last.Main: // or it is past the last record
 		a.mend(db.MetaBucket, db.ScheduledKey, marks[0])
 		a.mend(db.MetaBucket, db.FinishedKey, marks[0])
 	case finishedIsAhead:
@@ -123,6 +123,19 @@ func (t *Timeline) auditAuthRevision(ctx context.Context, b *Base, a *Audit, fro
 		a.WrongBucket = db.AuthBucket
 	}
 	return err
+}
+
+// auditIndexPastLog tells a wrong index from one whose entries were lost: the db
+// should then hold all that the log still has.
+func (a *Audit) auditIndexPastLog(al *alignment, b *Base, last uint64) {
+	const implausible = 1 << 32 // entries lost
+	if b.Index <= last || last == 0 || !al.endsInLog(b.Store.Revision) {
+		return
+	}
+	top := al.all[al.stamps[len(al.stamps)-1].put].index
+	if a.WrongIndex = b.Index-last > implausible; !a.WrongIndex && al.all[len(al.all)-1].index > top {
+		a.unprovenFrom = top + 1
+	}
 }
 
 // auditIndex replays from the last record whose entry is known, and notices an

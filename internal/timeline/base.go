@@ -177,6 +177,12 @@ func (t *Timeline) addDoubts(b *Base) {
 			Message: fmt.Sprintf("revision %d of %s cannot follow from its key's previous record, so a key or version has changed on disk, and a deleted key may be back", broken[0].Main, b.Name()),
 		})
 	}
+	if from := b.Audit.unprovenFrom; from != 0 && !b.Audit.WrongIndex && t.isOwn(b) {
+		b.Doubts = append(b.Doubts, Loss{
+			Code: "index-unknown", FirstIndex: from, LastIndex: t.Log.Last(), FirstRevision: b.Store.Revision + 1,
+			Message: fmt.Sprintf("%s says that it has applied entry %d, but has no put from after entry %d: if its index is wrong, later writes are missing", b.Name(), b.Index, from-1),
+		})
+	}
 	if len(b.Audit.Skipped) > 0 {
 		b.Doubts = append(b.Doubts, Loss{
 			Code: "write-skipped", FirstIndex: b.Audit.Skipped[0], LastIndex: b.Audit.Skipped[len(b.Audit.Skipped)-1], only: b.Audit.Skipped,

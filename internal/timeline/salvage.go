@@ -195,10 +195,13 @@ func (s *salvager) findIndex(ctx context.Context) error {
 		found = made != nil || len(s.gaps) > 0
 	}
 	if !found {
-		if s.tree == nil || s.Index == 0 {
+		if s.tree == nil || s.Index == 0 || s.Index > s.Held {
 			s.Index = s.Held
 		}
-		s.doubt(Loss{Code: "index-unknown", Message: "nothing shows at which entry of the log the records of " + s.Name() + " end"})
+		s.doubt(Loss{
+			Code: "index-unknown", FirstRevision: s.Store.Revision + 1,
+			Message: "nothing shows at which entry of the log the records of " + s.Name() + " end, so later writes may be missing or applied twice",
+		})
 		return nil
 	}
 	// The small buckets are as of some later or earlier entry.

@@ -90,6 +90,7 @@ var dbFaults = []fault{
 	})},
 	{name: "an index that is too low", base: timeline.Refilled, damage: shiftIndex(-1)},
 	{name: "an index that is too high", base: timeline.Refilled, damage: shiftIndex(5)},
+	{name: "an index far past the log", base: timeline.Refilled, damage: shiftIndex(1 << 30)},
 	{name: "16 KiB pages", base: timeline.MemberDB, damage: func(t *testing.T, sc *scene) { fixtures.Repage(t, sc.old(t).db(), 16<<10) }},
 	{name: "16 KiB pages with a zeroed leaf", base: timeline.Refilled, damage: func(t *testing.T, sc *scene) {
 		fixtures.Repage(t, sc.old(t).db(), 16<<10)

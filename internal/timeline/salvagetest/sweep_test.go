@@ -80,6 +80,10 @@ func newBoard(t *testing.T, name string, sc *scene) *board {
 	}
 	buckets := weigh(t, timeline.Shallow, sc.dir).Base.Store.Buckets
 	b.mapRecords(t, buckets.State().Compacted)
+	// It may differ from the finished one in a sound db too.
+	if mark := buckets[db.MetaBucket][db.ScheduledKey]; mark != nil && sc.stateAt(t, first-1).compacted == buckets.State().Compacted {
+		b.uncovered = append(b.uncovered, b.layout.Buckets[db.MetaBucket].Find(t, db.ScheduledKey+string(mark)))
+	}
 	for _, name := range []string{db.LeaseBucket, db.UsersBucket, db.RolesBucket} {
 		for key, value := range buckets[name] {
 			b.uncovered = append(b.uncovered, b.layout.Buckets[name].Find(t, key+string(value)))
