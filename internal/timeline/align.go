@@ -62,14 +62,23 @@ type puts struct {
 	guarded bool
 }
 
-func readPuts(ctx context.Context, entries replay.Entries, state db.State) (*puts, error) {
+func readPuts(ctx context.Context, entries replay.Entries, state db.State, rough *sketch) (*puts, error) {
 	p := &puts{latest: map[uint64]int32{}, guarded: state.AuthEnabled || len(state.Alarms) > 0}
 	var index uint64
+	var isTxn bool
 	add := func(op *request.Op) {
 		if op.Verb != request.Put {
 			return
 		}
 		next := put{contentOf(op.Key, op.Value, op.Lease), index, -1, op.Guard, op.KeepsValue, op.KeepsLease, false}
+		if isTxn { // any other part of it can fail it
+			next.guard = max(next.guard, request.IfUnchanged)
+		}
+		if rough != nil && index <= rough.upTo {
+			if rough.addPut(next.content, next.isPlain()); index <= rough.pairedAfter {
+				return
+			}
+		}
 		if previous, seen := p.latest[next.key]; seen {
 			next.previous = previous
 		}
@@ -77,20 +86,15 @@ func readPuts(ctx context.Context, entries replay.Entries, state db.State) (*put
 		p.all = append(p.all, next)
 	}
 	err := entries(ctx, wal.Kinds(wal.Put, wal.Txn, wal.Alarm, wal.Auth), func(e *wal.Entry) error {
-		switch index = e.Index; e.Kind() {
+		index = e.Index
+		switch kind := e.Kind(); kind {
 		case wal.Alarm:
 			_, _, changes := request.AlarmChange(e)
 			p.guarded = p.guarded || changes
 		case wal.Auth:
 			p.guarded = true
-		case wal.Txn:
-			first := len(p.all)
-			request.Ops(e, add)
-			for i := first; i < len(p.all); i++ {
-				// Any other part of a transaction can fail it.
-				p.all[i].guard = max(p.all[i].guard, request.IfUnchanged)
-			}
 		default:
+			isTxn = kind == wal.Txn
 			request.Ops(e, add)
 		}
 		return nil
@@ -99,9 +103,10 @@ func readPuts(ctx context.Context, entries replay.Entries, state db.State) (*put
 }
 
 // certain reports whether nothing could have refused the put.
-func (p *puts) certain(i int) bool {
-	one := &p.all[i]
-	return !p.guarded && one.guard == request.Always && one.lease == 0 && !one.keepsValue && !one.keepsLease
+func (p *puts) certain(i int) bool { return !p.guarded && p.all[i].isPlain() }
+
+func (p *put) isPlain() bool {
+	return p.guard == request.Always && p.lease == 0 && !p.keepsValue && !p.keepsLease
 }
 
 // anchors reports whether pairing with this put is good evidence. A put that
@@ -136,13 +141,15 @@ type stamper struct {
 }
 
 func (s *stamper) visit(r *db.Record) error {
-	s.add(r, difference{})
+	if r.Main > s.above {
+		s.add(r, contentOf(r.Key, r.Value, r.Lease), difference{})
+	}
 	return nil
 }
 
-func (s *stamper) add(r *db.Record, d difference) {
+func (s *stamper) add(r *db.Record, c content, d difference) {
 	if r.Main > s.above && !r.Deleted && len(r.Key) > 0 {
-		s.stamps = append(s.stamps, stamp{contentOf(r.Key, r.Value, r.Lease), r.Revision, d, r.Stored.Offset, -1, 0})
+		s.stamps = append(s.stamps, stamp{c, r.Revision, d, r.Stored.Offset, -1, 0})
 	}
 }
 
@@ -209,7 +216,7 @@ type alignment struct {
 // alignStore pairs the store's records with the unbroken log that ends at upTo.
 func (t *Timeline) alignStore(ctx context.Context, s *store.Store, upTo uint64) (*alignment, error) {
 	since := t.Log.Since(upTo)
-	p, err := readPuts(ctx, t.Log.Between(since, upTo), s.Buckets.State())
+	p, err := readPuts(ctx, t.Log.Between(since, upTo), s.Buckets.State(), nil)
 	if err != nil || since == upTo {
 		return &alignment{puts: p}, err
 	}

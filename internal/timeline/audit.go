@@ -57,17 +57,73 @@ type Rot struct {
 
 // audit reads every page and record of a base's tree.
 func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
-	a := &Audit{}
 	upTo := min(b.Index, t.Log.Last())
 	since := t.Log.Since(upTo)
-	revision, edgeIsSound := b.Tree.LastRevision()
-	var collected stamper
-	if since == upTo {
-		collected.above = 1<<63 - 1
-	} else if edgeIsSound {
-		collected.above = revision - int64(max(b.Index, b.Reach)-since) // the index itself may be too low
+	fromBirth := t.born && since == 0
+	var rough *sketch
+	if b.Index == upTo {
+		rough = t.newSketch(since, upTo)
 	}
-	keys := lineage{above: collected.above, compacted: b.Tree.State.Compacted}
+	r, err := t.readBoth(ctx, b, since, upTo, rough)
+	if err != nil {
+		return nil, err
+	}
+	if b.Tree.State.Index == 0 && lacks(b.Tree, db.MetaBucket) {
+		return r.Audit, nil // without its index, nothing in it can be held against the log
+	}
+	if rough != nil && !r.judgeSketch(rough, b, fromBirth) {
+		if r, err = t.readBoth(ctx, b, since, upTo, nil); err != nil {
+			return nil, err
+		}
+		rough = nil
+	}
+	a := r.Audit
+	if rough == nil {
+		a.judge(r.aligned, b, upTo, fromBirth)
+	}
+	if len(a.Check.Gaps) > 0 || slices.ContainsFunc(b.Tree.Damage, costsData) {
+		return a, nil
+	}
+	a.noteBreaks(r.keys.breaks)
+	if err := t.auditMarks(ctx, b, a, r.aligned); err != nil || since != 0 {
+		return a, err
+	}
+	return a, t.auditByReplay(ctx, b, a)
+}
+
+// comparison is a db and a log, read side by side.
+type comparison struct {
+	*Audit
+	aligned *alignment
+	keys    lineage
+}
+
+// judgeSketch reports whether neither the sketch nor the paired stretch shows a fault.
+func (r *comparison) judgeSketch(rough *sketch, b *Base, fromBirth bool) bool {
+	matched, clean := rough.match(r.aligned.guarded, fromBirth)
+	r.judge(r.aligned, b, rough.upTo, false)
+	r.Paired = matched
+	first := len(rough.records) - matched
+	isAmiss := r.Foreign != "" || r.WrongIndex || len(r.Rotted)+len(r.Skipped)+len(r.Unexplained)+len(r.Check.Gaps) > 0
+	return clean && !isAmiss && r.inLogFrom != 0 && !slices.ContainsFunc(r.keys.breaks, func(l lineageBreak) bool { return l.puts >= first })
+}
+
+// readBoth checks the tree while it reads the log in (since, upTo], and pairs the two.
+func (t *Timeline) readBoth(ctx context.Context, b *Base, since, upTo uint64, rough *sketch) (*comparison, error) {
+	a, compacted := &Audit{}, b.Tree.State.Compacted
+	revision, edgeIsSound := b.Tree.LastRevision()
+	// An entry makes at most one revision. The index itself may be too low.
+	before := func(after uint64) int64 {
+		if !edgeIsSound {
+			return 0
+		}
+		return revision - int64(max(b.Index, b.Reach)-after)
+	}
+	collected := stamper{above: before(since)}
+	keys := lineage{above: collected.above, compacted: compacted, latest: map[uint64]life{}}
+	if rough != nil {
+		collected.above = before(rough.pairedAfter)
+	}
 	var err error
 	if b.needs, err = replay.Survey(ctx, t.Log.Between(b.Index, b.Reach)); err != nil {
 		return nil, err
@@ -82,7 +138,7 @@ func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
 	var p *puts
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		p, err = readPuts(groupCtx, t.Log.Between(since, t.Log.Reach(upTo)), b.Tree.State)
+		p, err = readPuts(groupCtx, t.Log.Between(since, t.Log.Reach(upTo)), b.Tree.State, rough)
 		return err
 	})
 	group.Go(func() (err error) {
@@ -91,8 +147,11 @@ func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
 			if observer != nil {
 				observer.Visit(r)
 			}
-			if since != upTo {
-				collected.add(r, keys.visit(r))
+			if since != upTo && len(r.Key) > 0 && keys.wants(r) {
+				c := contentOf(r.Key, r.Value, r.Lease)
+				if collected.add(r, c, keys.visit(r, c)); rough != nil && r.Main > keys.above && !r.Deleted {
+					rough.addRecord(c, r.Main <= compacted)
+				}
 			}
 			return b.needs.Load(r)
 		})
@@ -109,20 +168,8 @@ func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
 		return nil, err
 	}
 	b.Store = store.FromTree(b.Tree, max(1, a.Check.Last.Main, b.Tree.State.Compacted), len(a.Check.Gaps))
-	if b.Tree.State.Index == 0 && lacks(b.Tree, db.MetaBucket) {
-		return a, nil // without its index, nothing in it can be held against the log
-	}
 	p.align(collected.stamps, upTo)
-	aligned := &alignment{p, collected.stamps}
-	a.judge(aligned, b, upTo, t.born && since == 0)
-	if len(a.Check.Gaps) > 0 || slices.ContainsFunc(b.Tree.Damage, costsData) {
-		return a, nil
-	}
-	a.noteBreaks(keys.breaks)
-	if err := t.auditMarks(ctx, b, a, aligned); err != nil || since != 0 {
-		return a, err
-	}
-	return a, t.auditByReplay(ctx, b, a)
+	return &comparison{a, &alignment{p, collected.stamps}, keys}, nil
 }
 
 // lacks reports whether damage may have taken entries from one of the buckets.

@@ -113,6 +113,9 @@ func (t *Timeline) candidates() (bases []*Base) {
 		if t.wasForced {
 			empty.Doubts = []Loss{{Code: "forced-reset", Message: "this log was once cut by --force-new-cluster, so the lost db may have held a write that the log does not"}}
 		}
+		for _, s := range t.Log.Suppliers(0, empty.Reach) {
+			t.doubtIfAlarmed(empty, s)
+		}
 		bases = append(bases, empty)
 	}
 	return bases
@@ -192,7 +195,11 @@ func (t *Timeline) addDoubts(b *Base) {
 	if b.Source.Kind == source.Backup && (b.Kind == PreviousCommit || len(b.File.Damage) > 0) && b.Reach == b.Index {
 		b.Doubts = append(b.Doubts, Loss{Code: "commit-lost", Message: "the newest commit of " + b.Name() + " may be the one that is damaged, and no log shows what it held"})
 	}
-	if id := b.Source.Identity().MemberID; id != 0 && slices.Contains(t.alarmsAfter(b, b.Reach), db.Alarm{Member: id, Type: "CORRUPT"}) {
+	t.doubtIfAlarmed(b, b.Source)
+}
+
+func (t *Timeline) doubtIfAlarmed(b *Base, s *evidence.Source) {
+	if id := s.Identity().MemberID; id != 0 && slices.Contains(t.alarmsAfter(b, b.Reach), db.Alarm{Member: id, Type: "CORRUPT"}) {
 		b.Doubts = append(b.Doubts, Loss{Code: "corrupt-alarm", Message: fmt.Sprintf("the cluster raised a CORRUPT alarm on member %s: its db differed from the others', so prefer another member's", id)})
 	}
 }

@@ -156,7 +156,7 @@ func (t *Timeline) rewind(ctx context.Context, b *Base, revision int64, index ui
 	if !known {
 		index = t.Log.Since(b.Index)
 	}
-	if err := t.rewindBuckets(ctx, back.Store.Buckets, index, b.Index); err != nil {
+	if err := t.rewindBuckets(ctx, back.Store, b.Store, index, b.Index); err != nil {
 		return nil, err
 	}
 	made, err := restoreLeases(ctx, back.Store)

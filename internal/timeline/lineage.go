@@ -1,13 +1,9 @@
 package timeline
 
-import (
-	"hash/maphash"
+import "github.com/etcdrescue/etcdrescue/snap/db"
 
-	"github.com/etcdrescue/etcdrescue/internal/store"
-	"github.com/etcdrescue/etcdrescue/snap/db"
-)
-
-// Past either limit, only the records that the log may have made are followed.
+// Past either limit, only records that the log may have made are followed, and
+// of those too only so many keys.
 const (
 	maxLineageKeys  = 1 << 17
 	maxLineageBytes = 128 << 20
@@ -21,14 +17,15 @@ type lineage struct {
 	// breaks are the records that cannot follow their key's previous one.
 	breaks []lineageBreak
 
-	latest  map[uint64]life
-	bytes   int
-	partial bool // a key that is not in latest may be live
+	latest      map[uint64]life
+	bytes, puts int
+	partial     bool // a key that is not in latest may be live
 }
 
 type lineageBreak struct {
 	Rot
-	key string
+	key  string
+	puts int // how many were judged up to it
 }
 
 // life is a key's latest record. Its version is zero after a deletion.
@@ -40,26 +37,35 @@ type life struct {
 // difference says what a put changed, as far as the record before it is known.
 type difference struct{ newValue, newLease bool }
 
-func (l *lineage) visit(r *db.Record) difference {
-	if len(r.Key) == 0 || l.partial && r.Main <= l.above {
-		return difference{}
+// wants reports whether the record is followed.
+func (l *lineage) wants(r *db.Record) bool {
+	if r.Main > l.above {
+		return true
 	}
-	if l.bytes += len(r.Value); !l.partial && r.Main <= l.above && (len(l.latest) > maxLineageKeys || l.bytes > maxLineageBytes) {
-		l.latest, l.partial = nil, true
-		return difference{}
+	if l.bytes += len(r.Value); !l.partial && (len(l.latest) >= maxLineageKeys || l.bytes > maxLineageBytes) {
+		clear(l.latest)
+		l.partial = true
 	}
-	if l.latest == nil {
-		l.latest = map[uint64]life{}
+	return !l.partial
+}
+
+func (l *lineage) visit(r *db.Record, c content) difference {
+	now := life{r.CreateRevision, r.Version, r.Lease, c.value}
+	before, seen := l.latest[c.key]
+	if seen || len(l.latest) < maxLineageKeys {
+		l.latest[c.key] = now
+	} else {
+		l.partial = true
 	}
-	key, now := maphash.Bytes(keySeed, r.Key), life{r.CreateRevision, r.Version, r.Lease, store.Sum(r.Value)}
-	before, seen := l.latest[key]
-	l.latest[key] = now
+	if r.Main > l.above && !r.Deleted {
+		l.puts++
+	}
 	if r.Main <= max(l.above, l.compacted) || !seen && l.partial {
 		return difference{}
 	}
 	follows := r.Version == before.version+1 && (before.version == 0 || r.CreateRevision == before.created)
 	if r.Deleted && before.version == 0 || !r.Deleted && !follows {
-		l.breaks = append(l.breaks, lineageBreak{Rot{Revision: r.Revision, Offset: r.Stored.Offset}, string(r.Key)})
+		l.breaks = append(l.breaks, lineageBreak{Rot{Revision: r.Revision, Offset: r.Stored.Offset}, string(r.Key), l.puts})
 		return difference{}
 	}
 	return difference{now.value != before.value, now.lease != before.lease}

@@ -32,11 +32,11 @@ func (s *salvager) refill(ctx context.Context) error {
 			continue
 		}
 		tried++
-		made, err := s.replayFrom(ctx, s.Store, from, s.Index, nil)
+		made, err := s.remake(ctx, from)
 		if err != nil {
 			return err
 		}
-		if made == nil || made.Revision < s.Store.Revision {
+		if made == nil {
 			continue
 		}
 		// Surviving records after a gap vouch for it. After the last there are none.
@@ -59,6 +59,24 @@ func (s *salvager) refill(ctx context.Context) error {
 		break
 	}
 	return nil
+}
+
+// remake replays from an anchor. If the records disagree, the lost ones may have
+// been the only ones to name a lease that was revoked later.
+func (s *salvager) remake(ctx context.Context, from anchor) (*remade, error) {
+	supposed, err := s.withRevokedLeases(ctx, s.Store, from.index-1, s.Index)
+	if err != nil {
+		return nil, err
+	}
+	for _, start := range []*store.Store{s.Store, supposed} {
+		if made, err := s.replayFrom(ctx, start, from, s.Index, nil); err != nil || made != nil && made.Revision >= s.Store.Revision {
+			return made, err
+		}
+		if len(supposed.Buckets[db.LeaseBucket]) == len(s.Store.Buckets[db.LeaseBucket]) {
+			break
+		}
+	}
+	return nil, nil
 }
 
 type remade struct {
@@ -87,7 +105,7 @@ func (t *Timeline) replayFrom(ctx context.Context, s *store.Store, from anchor, 
 func (t *Timeline) rewindAndReplay(ctx context.Context, s *store.Store, from anchor, upTo uint64, onEffect func(replay.Effect) error) (*replay.Result, error) {
 	before := s.UpTo(from.revision - 1)
 	before.Compacted = 0
-	if err := t.rewindBuckets(ctx, before.Buckets, from.index-1, upTo); err != nil {
+	if err := t.rewindBuckets(ctx, before, s, from.index-1, upTo); err != nil {
 		return nil, err
 	}
 	if err := t.rewindAuthRevision(ctx, before.Buckets, from.index); err != nil {
@@ -112,10 +130,12 @@ func (t *Timeline) rewindAuthRevision(ctx context.Context, buckets db.Buckets, s
 // for its owner to come back and renew it.
 const unknownTTL = 3600
 
-// rewindBuckets takes the leases and alarms of the entry at upTo back to those
-// after an earlier one. What was first granted or raised was not there before,
-// and what was first revoked or cleared was.
-func (t *Timeline) rewindBuckets(ctx context.Context, buckets db.Buckets, after, upTo uint64) error {
+// rewindBuckets takes the leases and alarms of back, which is whole cut at a
+// revision, from the entry at upTo to an earlier one. What was first granted or
+// raised was not there before, and what was first cleared was. A revocation may
+// have failed, so a lease that is older than the log must be named by a record.
+func (t *Timeline) rewindBuckets(ctx context.Context, back, whole *store.Store, after, upTo uint64) error {
+	buckets, unproven := back.Buckets, map[int64]bool{}
 	alarms := buckets.State().Alarms
 	for _, c := range slices.Backward(t.alarmChanges) {
 		if c.index > after && c.index <= upTo {
@@ -149,16 +169,54 @@ func (t *Timeline) rewindBuckets(ctx context.Context, buckets db.Buckets, after,
 			case op.Verb == request.Grant || revoked[op.Lease]:
 				delete(buckets[db.LeaseBucket], store.LeaseKey(op.Lease))
 			default:
-				store.PutLease(buckets, db.Lease{ID: op.Lease, TTL: unknownTTL})
+				unproven[op.Lease] = true
 			}
 			seen[op.Lease] = seen[op.Lease] || e.Index > after
 		})
 		return nil
 	})
+	if err == nil && len(unproven) > 0 {
+		err = restoreNamed(ctx, back, whole, unproven)
+	}
 	if err != nil {
 		return err
 	}
 	return store.SetAlarms(buckets, alarms)
+}
+
+// restoreNamed gives back those of the leases that one of its keys has, or that a
+// later record of whole names.
+func restoreNamed(ctx context.Context, back, whole *store.Store, leases map[int64]bool) error {
+	leased, named := map[string]int64{}, map[int64]bool{}
+	err := whole.Scan(ctx, func(r *db.Record) error {
+		switch {
+		case r.Main > back.Revision:
+			named[r.Lease] = true
+		case leases[r.Lease]:
+			leased[string(r.Key)] = r.Lease
+		default:
+			delete(leased, string(r.Key))
+		}
+		return nil
+	})
+	for _, id := range leased {
+		named[id] = true
+	}
+	for id := range leases {
+		if named[id] {
+			store.PutLease(back.Buckets, db.Lease{ID: id, TTL: unknownTTL})
+		}
+	}
+	return err
+}
+
+// withRevokedLeases supposes that each revocation in (after, upTo] found its lease.
+func (t *Timeline) withRevokedLeases(ctx context.Context, s *store.Store, after, upTo uint64) (*store.Store, error) {
+	s = s.Clone()
+	return s, t.Log.Between(after, upTo)(ctx, wal.Kinds(wal.LeaseRevoke), func(e *wal.Entry) error {
+		request.Ops(e, func(op *request.Op) { store.PutLease(s.Buckets, db.Lease{ID: op.Lease, TTL: unknownTTL}) })
+		return nil
+	})
 }
 
 // guessesALease reports whether a put in (after, upTo] names a lease for which

@@ -205,8 +205,9 @@ func (s *salvager) findIndex(ctx context.Context) error {
 		return nil
 	}
 	// The small buckets are as of some later or earlier entry.
-	s.Store = s.Store.UpTo(top.revision)
-	if err := errors.Join(s.advanceLeases(ctx, s.Store.Buckets, s.Index, top.index), s.rewindBuckets(ctx, s.Store.Buckets, top.index, end)); err != nil {
+	whole := s.Store
+	s.Store = whole.UpTo(top.revision)
+	if err := errors.Join(s.advanceLeases(ctx, s.Store.Buckets, s.Index, top.index), s.rewindBuckets(ctx, s.Store, whole, top.index, end)); err != nil {
 		return err
 	}
 	s.gaps = slices.DeleteFunc(slices.Clone(s.gaps), func(g db.Gap) bool { return g.After.Main >= top.revision })

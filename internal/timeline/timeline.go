@@ -45,6 +45,8 @@ type Options struct {
 	Depth    Depth
 	Scratch  *scratch.Space
 	Observer Observer
+	// PairedBytes, if set, replaces how much of a log is paired with a sound db.
+	PairedBytes int64
 }
 
 // Timeline is the sources as one history.

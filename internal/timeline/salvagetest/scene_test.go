@@ -145,10 +145,18 @@ func keep(t *testing.T, dir string) {
 
 func weigh(t *testing.T, depth timeline.Depth, sources ...string) *timeline.Timeline {
 	t.Helper()
+	return weighWith(t, timeline.Options{Depth: depth}, sources...)
+}
+
+// asLong makes a short log take the route of one with millions of puts.
+const asLong = 12 << 10
+
+func weighWith(t *testing.T, options timeline.Options, sources ...string) *timeline.Timeline {
+	t.Helper()
 	r, err := reading.Open(t.Context(), sources, reading.Places{})
 	fixtures.Check(t, err)
 	t.Cleanup(func() { fixtures.Check(t, r.Close()) })
-	line, err := r.Timeline(t.Context(), timeline.Options{Depth: depth})
+	line, err := r.Timeline(t.Context(), options)
 	fixtures.Check(t, err)
 	return line
 }

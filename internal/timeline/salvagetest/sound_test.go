@@ -18,7 +18,7 @@ func expectSound(t *testing.T, s *fixtures.Server, story string) {
 	s.Kill()
 	sc := (&scene{dir: s.Dir}).clone(t)
 	for {
-		line := weigh(t, timeline.Every, sc.dir)
+		line := weighWith(t, timeline.Options{Depth: timeline.Every, PairedBytes: asLong * int64(len(fixtures.Segments(sc.dir))%2)}, sc.dir)
 		o := &outcome{Timeline: line}
 		own := line.Bases[slices.IndexFunc(line.Bases, func(b *timeline.Base) bool { return b.Kind == timeline.MemberDB })]
 		if len(line.Losses) > 0 || own.Unfit != "" || len(own.Doubts) > 0 {

@@ -235,7 +235,7 @@ func (b *board) trial(t *testing.T, random *rand.Rand, number int) {
 			keep(t, dir)
 		}
 	}()
-	line := weigh(t, timeline.Chosen, dir)
+	line := weighWith(t, timeline.Options{PairedBytes: asLong * random.Int64N(2)}, dir)
 	if line.Base == nil {
 		t.Logf("%s: hopeless", story)
 		if len(line.Losses) == 0 || b.isHarmless(hit) || hit.Path != b.db() {
