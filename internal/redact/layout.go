@@ -136,11 +136,11 @@ var leftovers = map[string]*regexp.Regexp{
 
 // addOthers goes through the rest of a data dir.
 func (l *layout) addOthers(s source.Source, root string) error {
-	read, err := evidence.Files(s)
+	handled, err := evidence.Files(s)
 	if err != nil {
 		return err
 	}
-	handled := append(read, s.Member, s.WALDir, s.SnapDir, filepath.Join(s.Dir, "member"))
+	handled = append(handled, s.Member, s.WALDir, s.SnapDir, filepath.Join(s.Dir, "member"))
 	for _, place := range []struct{ dir, as string }{{s.WALDir, "wal"}, {s.SnapDir, "snap"}, {s.Member, "member"}, {s.Dir, "."}} {
 		entries, err := os.ReadDir(place.dir)
 		if errors.Is(err, fs.ErrNotExist) {

@@ -58,7 +58,7 @@ func neighbours() (all []string) {
 func TestValuesStayEqualOrDifferent(t *testing.T) {
 	t.Parallel()
 	expectOneToOne(t, newSubstitute().bytes, neighbours())
-	if through(newSubstitute().bytes, "a password") == through(newSubstitute().bytes, "a password") {
+	if first, second := newSubstitute(), newSubstitute(); through(first.bytes, "a password") == through(second.bytes, "a password") {
 		t.Error("two runs share a key")
 	}
 }

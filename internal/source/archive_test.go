@@ -121,7 +121,7 @@ func TestSeveralDirsInOneArchiveAreSeveralSources(t *testing.T) {
 	var labels []string
 	for _, s := range found {
 		expectMember(t, s)
-		labels = append(labels, s.Label[strings.Index(s.Label, "bug report"):])
+		labels = append(labels, strings.TrimPrefix(s.Label, filepath.Dir(s.Arg)+"/"))
 	}
 	if want := []string{"bug report:a", "bug report:b", "bug report:c.zip/etcd"}; !slices.Equal(labels, want) {
 		t.Errorf("got %q, want %q", labels, want)

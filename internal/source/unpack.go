@@ -153,7 +153,7 @@ func (u *unpacker) handler(into string, depth int) archives.FileHandler {
 		if err != nil {
 			return err
 		}
-		defer content.Close()
+		defer io.Closer(content).Close()
 		kept, err := u.extract(ctx, bufio.NewReaderSize(content, headSize), f.Size(), at, depth)
 		if header, inTar := f.Header.(*tar.Header); err == nil && !kept && inTar && !isSparse(header) {
 			return u.pass(f.Size())
