@@ -19,6 +19,7 @@ import (
 // only if asked for, and passwords and tokens never.
 func Describe(e *wal.Entry, withValues bool) string {
 	d := describer{withValues: withValues}
+	d.Grow(256) // a Kubernetes transaction fits
 	switch e.Kind() {
 	case wal.Empty:
 		return "no operation"

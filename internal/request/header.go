@@ -22,9 +22,10 @@ func HeaderOf(e *wal.Entry) (h Header) {
 			h.ID = c.Int
 		}
 		for inner := wire.Fields(c.Bytes); c.Num == 100 && inner.Next(); {
-			if inner.Num == 1 {
+			switch inner.Num {
+			case 1:
 				h.ID = inner.Int
-			} else if inner.Num == 2 {
+			case 2:
 				h.User = inner.Bytes
 			}
 		}
