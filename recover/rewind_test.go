@@ -38,6 +38,27 @@ func TestTheWholeLogGivesAnyEarlierStateExactly(t *testing.T) {
 	})
 }
 
+func TestTheDBsOwnHistoryGivesEarlierKeysWithTheirLeases(t *testing.T) {
+	t.Parallel()
+	eachSeed(t, func(t *testing.T, v cluster.Version, seed uint64) {
+		a, w := startRestored(t, v), fixtures.NewWorkload(seed)
+		w.Run(a, 80)
+		w.NoCompaction = true
+		w.Run(a, 10)
+		index, want := lastIndex(t, a), a.Truth()
+		w.Run(a, 80)
+		a.Stop()
+		o := options{ToRevision: want.Revision}
+		if seed%2 == 0 {
+			o = options{ToIndex: index}
+		}
+		record := recovered(t, o, a.Dir)
+		if serve(t, a, record).Expect(want); record.Plan.Base.Kind != "rewound-db" {
+			t.Errorf("the base is %+v", record.Plan.Base)
+		}
+	})
+}
+
 func TestGoingBack(t *testing.T) {
 	t.Parallel()
 	a := startRestored(t, cluster.V36)

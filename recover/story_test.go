@@ -213,7 +213,7 @@ func TestAlarmsOfOtherMembersAreClearedAfterTheTail(t *testing.T) {
 
 func TestACorruptAlarmOnTheSurvivorNeedsConsent(t *testing.T) {
 	t.Parallel()
-	a := startRestored(t, cluster.V36)
+	a := startSmall(t, cluster.V36)
 	a.Put("key", "value")
 	want := a.Truth()
 	a.SetAlarm(pb.AlarmType_CORRUPT, true)
