@@ -149,7 +149,7 @@ func (t *Timeline) auditIndex(ctx context.Context, b *Base, a *Audit, from ancho
 	if changed, err := t.hasAny(ctx, from.index-1, upTo, wal.Kinds(wal.Auth, wal.Alarm)); changed || err != nil {
 		return err
 	}
-	if guessed, err := t.guessesALease(ctx, from.index-1, upTo); guessed || err != nil {
+	if guessed, err := t.guessedLeases(ctx, from.index-1, upTo); len(guessed) > 0 || err != nil {
 		return err
 	}
 	made, err := t.rewindAndReplay(ctx, b.Store, from, upTo, nil)

@@ -5,7 +5,7 @@ import "github.com/etcdrescue/etcdrescue/snap/db"
 // Past either limit, only records that the log may have made are followed, and
 // of those too only so many keys.
 const (
-	maxLineageKeys  = 1 << 17
+	maxLineageKeys  = 1 << 15 // stays in the CPU's cache
 	maxLineageBytes = 128 << 20
 )
 

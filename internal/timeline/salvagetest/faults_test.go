@@ -98,7 +98,7 @@ func TestFaults(t *testing.T) {
 func (f fault) run(t *testing.T, sc *scene) {
 	f.damage(t, sc)
 	fixtures.Guard(t, sc.dir)
-	line := weigh(t, timeline.Chosen, sc.dir)
+	line := weighWith(t, timeline.Options{PairedBytes: asLong}, sc.dir) // rebuild takes the usual route
 	if got := codesOf(line.Losses); got != f.losses || f.base != "" && line.Base.Kind != f.base {
 		t.Fatalf("the losses %q, want %q on the base %q:\n%s", got, f.losses, f.base, &outcome{Timeline: line})
 	}

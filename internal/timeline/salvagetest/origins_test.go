@@ -2,8 +2,12 @@ package salvagetest
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
@@ -96,6 +100,42 @@ func TestABackupThatFailsItsHashNeedsConsent(t *testing.T) {
 	expectTruth(t, s.Version, truth, backup)
 	fixtures.LayoutOf(t, backup).Record(t, "/key/010").Middle(1).Flip(t)
 	expectLosses(t, "backup-hash-mismatch", backup)
+}
+
+func TestACorruptAlarmNeedsConsentOnEveryRoute(t *testing.T) {
+	t.Parallel()
+	s := fixtures.Start(t, cluster.V35)
+	s.Put("key", "value")
+	s.SetAlarm(pb.AlarmType_CORRUPT, true)
+	s.Stop()
+	expectLosses(t, "corrupt-alarm", s.Dir)
+	fixtures.Remove(t, fixtures.DB(s.Dir))
+	expectLosses(t, "corrupt-alarm", s.Dir)
+}
+
+// A revocation in the log does not say whether its lease was there.
+func TestARefillTellsALiveLeaseFromOneThatNeverWas(t *testing.T) {
+	t.Parallel()
+	const never = 77
+	sc := stage(t, cluster.V36, func(s *fixtures.Server) {
+		live := s.Grant()
+		putMany(s, "/old/", 40)
+		putMany(s, "/new/", 80)
+		s.Put("/leased", "only here", clientv3.WithLease(live))
+		_, revokeErr := s.Client().Revoke(s.Context(), live)
+		fixtures.Check(t, revokeErr)
+		putMany(s, "/between/", 3)
+		_, putErr := s.Client().Put(s.Context(), "/refused", "x", clientv3.WithLease(never))
+		if _, revokeErr = s.Client().Revoke(s.Context(), never); putErr == nil || revokeErr == nil {
+			t.Fatal("a missing lease was found")
+		}
+		s.Put("/end", "of the db")
+	}, func(s *fixtures.Server) { s.Put("/tail", "x") })
+	for _, key := range []string{"/between/001", "/leased"} {
+		fault{base: timeline.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+			l.Records[slices.IndexFunc(l.Records, func(r fixtures.DBRecord) bool { return r.Key == key })].Part(0, 4).Garble(t)
+		})}.run(t, sc.clone(t))
+	}
 }
 
 func TestAReadErrorInTheDBIsDamage(t *testing.T) {

@@ -58,7 +58,9 @@ func TestSoundDirsHaveNoLoss(t *testing.T) {
 		w.Run(joiner, 30)
 		joiner.Backup() // commits: --force-new-cluster would drop the last write otherwise
 		expectSound(t, joiner, "a member that joined from a snapshot")
-		s.Kill()
+		if s.Kill(); weigh(t, timeline.Shallow, joiner.Dir).Log.First() == 1 {
+			t.Error("the leader sent no snapshot")
+		}
 		w.Run(joiner.Start("--force-new-cluster"), 30)
 		expectSound(t, joiner, "after --force-new-cluster")
 
