@@ -83,9 +83,10 @@ func Read(file io.ReaderAt, size int64) (*Snapshot, error) {
 	var body []byte
 	c := wire.Fields(content)
 	for c.Next() {
-		if c.Num == 1 {
+		switch c.Num {
+		case 1:
 			crc = c.Int
-		} else if c.Num == 2 {
+		case 2:
 			body = c.Bytes
 		}
 	}

@@ -60,7 +60,7 @@ func (sc *scene) stateAt(t *testing.T, index uint64) state {
 		return known.(state)
 	}
 	space := &scratch.Space{}
-	defer space.Close()
+	defer func() { fixtures.Check(t, space.Close()) }()
 	entries := weigh(t, timeline.Shallow, sc.born).Log.Between(0, index)
 	result, err := replay.Run(t.Context(), store.Empty(), entries, replay.Options{Version: sc.version, Scratch: space})
 	fixtures.Check(t, err)

@@ -144,7 +144,7 @@ func TestAReadErrorInTheDBIsDamage(t *testing.T) {
 	sc = sc.clone(t).old(t)
 	r, err := reading.Open(t.Context(), []string{sc.dir}, reading.Places{})
 	fixtures.Check(t, err)
-	defer r.Close()
+	defer func() { fixtures.Check(t, r.Close()) }()
 	file := r.Sources[0].DB
 	file.Data = fixtures.BadSector{ReaderAt: bytes.NewReader(fixtures.Read(t, sc.db())), Offset: sc.layout(t).Record(t, "/new/060").Offset}
 	line, err := r.Timeline(t.Context(), timeline.Options{})

@@ -75,7 +75,7 @@ func (sc *scene) watch(t *testing.T, s *fixtures.Server, work func(*fixtures.Ser
 	}
 	c, err := s.Dial(user, s.RootPassword)
 	fixtures.Check(t, err)
-	defer c.Close()
+	defer func() { fixtures.Check(t, c.Close()) }()
 	_, seen := s.Keys(0)
 	events := c.Watch(s.Context(), "", clientv3.WithPrefix(), clientv3.WithCreatedNotify())
 	<-events
@@ -168,7 +168,7 @@ func (sc *scene) rebuild(t *testing.T, acceptLoss bool, sources ...string) (*fix
 	s := fixtures.NewServer(t, sc.version, "a")
 	found, err := etcdrecover.Collect(t.Context(), sources, etcdrecover.Config{})
 	fixtures.Check(t, err)
-	defer found.Close()
+	defer func() { fixtures.Check(t, found.Close()) }()
 	plan, err := found.Plan(t.Context(), etcdrecover.Options{Name: s.Name, PeerURLs: []string{s.PeerURL}, AcceptLoss: acceptLoss})
 	if err == nil {
 		_, err = plan.Apply(t.Context(), s.Dir)
