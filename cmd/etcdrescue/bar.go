@@ -18,7 +18,7 @@ type bar struct {
 }
 
 func newBar(stream io.Writer) *bar {
-	if _, ok := isTerminal(stream); !ok {
+	if _, ok := terminalOf(stream); !ok {
 		return &bar{}
 	}
 	return &bar{terminal: stream}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 
 	"github.com/spf13/cobra"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -132,12 +131,11 @@ func (g getReply) simple(c *cobra.Command, p *page) error {
 		}
 		return p.failure()
 	}
-	_, toTerminal := isTerminal(os.Stdout)
 	return g.each(c, func(r *db.Record) error {
 		if !g.valueOnly {
 			p.line("%s", keys.Name(r.Key))
 		}
-		if g.valueOnly && !toTerminal {
+		if g.valueOnly && !p.toTerminal {
 			_, _ = p.Write(r.Value)
 			return p.WriteByte('\n')
 		}

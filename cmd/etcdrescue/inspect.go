@@ -110,10 +110,3 @@ func (p *page) hash(h *summary.Hash, of string) {
 		p.field("Hash", fmt.Sprintf("%d at revision %d%s (%s)", h.Hash, h.Revision, unlessZero(h.Compacted, ", compacted to %d"), of))
 	}
 }
-
-func countUnlessZero(n int, noun string) string {
-	if n == 0 {
-		return ""
-	}
-	return ", " + text.Count(n, noun)
-}

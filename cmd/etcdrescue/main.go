@@ -2,7 +2,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -38,12 +37,7 @@ func main() {
 }
 
 func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
-	const buffer = 64 << 10
-	return &app{
-		stdin: stdin, out: &page{Writer: bufio.NewWriterSize(stdout, buffer), width: widthOf(stdout)},
-		messages: &page{Writer: bufio.NewWriter(stderr), width: widthOf(stderr)},
-		bar:      newBar(stderr), usualPlaces: source.UsualPlaces,
-	}
+	return &app{stdin: stdin, out: newPage(stdout), messages: newPage(stderr), bar: newBar(stderr), usualPlaces: source.UsualPlaces}
 }
 
 func (a *app) run(ctx context.Context, args []string) int {

@@ -85,13 +85,6 @@ func (p *page) members(list *timeline.MemberList, history bool) error {
 	return nil
 }
 
-func escapeAll(words []string) (escaped []string) {
-	for _, word := range words {
-		escaped = append(escaped, text.Escape(word))
-	}
-	return escaped
-}
-
 func joinIDs(ids []cluster.ID) string {
 	names := make([]string, len(ids))
 	for i, id := range ids {

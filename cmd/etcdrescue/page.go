@@ -26,10 +26,12 @@ const (
 // that is checked, and at the latest in Flush.
 type page struct {
 	*bufio.Writer
-	width int
+	width      int
+	toTerminal bool
 }
 
-func isTerminal[T any](stream T) (fd int, ok bool) {
+// terminalOf returns a stream's descriptor, if it is a terminal.
+func terminalOf[Stream any](stream Stream) (fd int, ok bool) {
 	file, isFile := any(stream).(*os.File)
 	if !isFile {
 		return 0, false
@@ -37,14 +39,17 @@ func isTerminal[T any](stream T) (fd int, ok bool) {
 	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
 }
 
-func widthOf(stream io.Writer) int {
-	const narrowest, widest = 40, 120
-	if fd, ok := isTerminal(stream); ok {
-		if width, _, err := term.GetSize(fd); err == nil && width > 0 {
-			return min(max(width, narrowest), widest)
-		}
+func newPage(stream io.Writer) *page {
+	const buffer, narrowest, widest = 64 << 10, 40, 120
+	fd, toTerminal := terminalOf(stream)
+	p := &page{bufio.NewWriterSize(stream, buffer), defaultWidth, toTerminal}
+	if !toTerminal {
+		return p
 	}
-	return defaultWidth
+	if width, _, err := term.GetSize(fd); err == nil && width > 0 {
+		p.width = min(max(width, narrowest), widest)
+	}
+	return p
 }
 
 // line prints as it is, but for control characters.
@@ -96,4 +101,17 @@ func writeJSON[T any](p *page, value T) error {
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
+}
+
+// jsonLines returns an encoder that prints one document a line.
+func (p *page) jsonLines() *json.Encoder {
+	encoder := json.NewEncoder(p)
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+// failure returns the error of any write so far, so that a stream can stop.
+func (p *page) failure() error {
+	_, err := p.Write(nil)
+	return err
 }

@@ -95,13 +95,6 @@ func (p *page) plan(plan *etcdrecover.Plan) {
 	}
 }
 
-func unlessZero[T int64 | uint64](n T, format string) string {
-	if n == 0 {
-		return ""
-	}
-	return fmt.Sprintf(format, n)
-}
-
 func describeBase(b etcdrecover.Base) string {
 	how := map[string]string{
 		"previous-commit": "the commit before the last of ", "refilled-db": "a mended copy of ",
@@ -151,13 +144,6 @@ func describeKept(plan *etcdrecover.Plan) string {
 		kept += "; the v2 keys"
 	}
 	return kept
-}
-
-func onOrOff(on bool) string {
-	if on {
-		return "on"
-	}
-	return "off"
 }
 
 func describeIdentity(plan *etcdrecover.Plan) string {

@@ -166,7 +166,7 @@ func (a *app) recoverInPlace(ctx context.Context, plan *etcdrecover.Plan, yes bo
 }
 
 func (a *app) canAsk(yes bool, what string) error {
-	if _, ok := isTerminal(a.stdin); !ok && !yes {
+	if _, ok := terminalOf(a.stdin); !ok && !yes {
 		return errors.New(what + " changes the data dir, and there is no terminal to ask on; add --yes")
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcdrescue/internal/reading"
+	"github.com/etcdrescue/etcdrescue/internal/text"
 )
 
 // app is one run: its streams and the flags that every command has.
@@ -78,9 +79,11 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 	}
 	group("Diagnose:", a.doctorCommand(), a.inspectCommand(), a.membersCommand())
 	group("Recover:", a.recoverCommand(), a.undoCommand(), a.exportCommand())
-	group("Look at keys:", a.keyCommands()...)
-	group("Decode the files:", a.fileCommands()...)
-	group("Share:", append(a.shareCommands(), a.reportCommand())...)
+	group("Look at keys:", a.getCommand(), a.historyCommand(), a.undeleteCommand(), a.duCommand(), a.diffCommand())
+	group("Decode the files:",
+		parentCommand("wal", "List or sum up the log's entries", a.walDumpCommand(), a.walStatsCommand()),
+		parentCommand("snap", "List or decode the raft snapshots", a.snapListCommand(), a.snapDumpCommand()))
+	group("Share:", a.redactCommand(), a.reportCommand())
 	root.AddCommand(a.versionCommand())
 	addManCommand(root)
 	root.InitDefaultCompletionCmd()
@@ -102,4 +105,23 @@ func takes(least, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+func parentCommand(name, short string, children ...*cobra.Command) *cobra.Command {
+	var names, examples []string
+	for _, child := range children {
+		first, _, _ := strings.Cut(child.Example, "\n")
+		names, examples = append(names, child.Name()), append(examples, first)
+	}
+	parent := &cobra.Command{
+		Use: name, Short: short, Example: strings.Join(examples, "\n"), Args: cobra.ArbitraryArgs,
+		RunE: func(c *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return c.Help()
+			}
+			return usageError(c, "expected %s after %q, and got %s", strings.Join(names, " or "), name, text.Escape(args[0]))
+		},
+	}
+	parent.AddCommand(children...)
+	return parent
 }

@@ -63,3 +63,18 @@ func (a *app) incomplete(reasons ...string) error {
 	}
 	return errors.Join(errFound, err)
 }
+
+func (a *app) note(notes ...string) {
+	for _, note := range notes {
+		a.say("Note: " + note + ".")
+	}
+}
+
+// conclude follows the results with a message.
+func (a *app) conclude(message string) error {
+	err := a.out.Flush()
+	if err == nil {
+		a.say(message)
+	}
+	return err
+}

@@ -103,7 +103,7 @@ func (a *app) checkUndelete(c *cobra.Command, f *undeleteFlags) error {
 	if auth.Username, auth.Password, hasPassword = strings.Cut(auth.Username, ":"); hasPassword {
 		return nil
 	}
-	fd, ok := isTerminal(a.stdin)
+	fd, ok := terminalOf(a.stdin)
 	if !ok {
 		return usageError(c, "there is no terminal to ask for a password on; add --password")
 	}
