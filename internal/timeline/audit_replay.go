@@ -26,13 +26,13 @@ func (t *Timeline) auditByReplay(ctx context.Context, b *Base, a *Audit) error {
 	if !t.born || t.wasForced || t.Log.Bytes(0, end) > maxAuditReplay || b.Index > end && end < t.Log.Last() {
 		return nil
 	}
-	atIndex, err := t.replay(ctx, store.Empty(), 0, min(b.Index, end), replay.Options{})
+	atIndex, err := t.replay(ctx, store.Empty(), 0, min(b.Index, end), replay.Options{Preview: true})
 	if err != nil || len(atIndex.Caveats) > 0 {
 		return err
 	}
 	made, last := atIndex.Added, b.Store.Revision
 	if last > atIndex.Revision {
-		later, err := t.replay(ctx, atIndex.Store, min(b.Index, end), end, replay.Options{})
+		later, err := t.replay(ctx, atIndex.Store, min(b.Index, end), end, replay.Options{Preview: true})
 		if err != nil {
 			return err
 		}

@@ -116,5 +116,5 @@ func (t *Timeline) rewindAndReplay(ctx context.Context, s *store.Store, from anc
 	if err := t.rewindAuthRevision(ctx, before.Buckets, from.index); err != nil {
 		return nil, err
 	}
-	return t.replay(ctx, before, from.index-1, upTo, replay.Options{OnEffect: onEffect})
+	return t.replay(ctx, before, from.index-1, upTo, replay.Options{Preview: true, OnEffect: onEffect})
 }

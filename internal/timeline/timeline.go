@@ -286,12 +286,12 @@ func (t *Timeline) replay(ctx context.Context, base *store.Store, after, upTo ui
 	return replay.Run(ctx, base, t.Log.Between(after, upTo), options)
 }
 
-// State applies the tail to the base.
+// State applies the tail to the base. Its users must not be written out.
 func (t *Timeline) State(ctx context.Context) (*replay.Result, error) {
 	if t.Base == nil {
 		return nil, ErrNoBase
 	}
-	return t.replay(ctx, t.Base.Store, t.Base.Index, t.End, replay.Options{Loaded: t.Base.needs})
+	return t.replay(ctx, t.Base.Store, t.Base.Index, t.End, replay.Options{Preview: true, Loaded: t.Base.needs})
 }
 
 // Observe makes sure that the Observer has seen exactly the records of state.

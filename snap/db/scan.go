@@ -180,7 +180,7 @@ func (w *worker) do(b batch) {
 // Leaves that follow one another in the file come in one read.
 func (w *worker) prefetch(subtrees []subtree) (steps []step, rest []subtree) {
 	if w.arena == nil {
-		w.arena, w.pages = make([]byte, batchBytes), make([]Page, batchPages)
+		w.arena, w.pages = make([]byte, min(batchBytes, readAhead+w.tree.File.Size)), make([]Page, batchPages)
 	}
 	r := w.tree.pager()
 	free := w.arena

@@ -62,7 +62,7 @@ func (sc *scene) stateAt(t *testing.T, index uint64) state {
 	space := &scratch.Space{}
 	defer func() { fixtures.Check(t, space.Close()) }()
 	entries := weigh(t, timeline.Shallow, sc.born).Log.Between(0, index)
-	result, err := replay.Run(t.Context(), store.Empty(), entries, replay.Options{Version: sc.version, Scratch: space})
+	result, err := replay.Run(t.Context(), store.Empty(), entries, replay.Options{Preview: true, Version: sc.version, Scratch: space})
 	fixtures.Check(t, err)
 	found := stateOf(t, result.Store, sc.version)
 	sc.states.Store(index, found)
