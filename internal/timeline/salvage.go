@@ -1,9 +1,11 @@
 package timeline
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math/bits"
 	"slices"
@@ -47,7 +49,7 @@ func (t *Timeline) salvage(ctx context.Context, damaged *Base) (*Base, error) {
 	} else {
 		steps = append(steps, s.findRoot)
 	}
-	for _, step := range append(steps, s.borrow, s.refill, s.carve, s.findIndex, s.refill, s.mendBuckets, s.closeGaps) {
+	for _, step := range append(steps, s.borrow, s.refill, s.carve, s.findIndex, s.refill, s.doubtNeighbours, s.mendBuckets, s.closeGaps) {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -230,6 +232,39 @@ func (t *Timeline) hasAny(ctx context.Context, after, upTo uint64, kinds wal.Kin
 		return nil
 	})
 	return found, err
+}
+
+// doubtNeighbours names a record that runs into the zeros of a zeroed page: they
+// may have begun in its value. One that came from the log has no offset.
+func (s *salvager) doubtNeighbours(ctx context.Context) error {
+	if s.check == nil {
+		return nil
+	}
+	size, zeroed := s.File.PageSize, map[int64]bool{}
+	for _, d := range s.check.Damage {
+		if d.Kind == db.BadPage && isZero(s.File.Data, d.Offset, 1) {
+			zeroed[d.Offset] = true
+		}
+	}
+	if len(zeroed) == 0 {
+		return nil
+	}
+	return s.Store.Scan(ctx, func(r *db.Record) error {
+		last := r.Stored.Offset + int64(len(r.Stored.Key)+len(r.Stored.Value)) - 1
+		if r.Stored.Offset > 0 && zeroed[(last/size+1)*size] && bytes.HasSuffix(r.Stored.Value, []byte{0, 0}) && isZero(s.File.Data, last, size-last%size) {
+			s.doubt(Loss{
+				Code: "record-rotted", FirstRevision: r.Main, LastRevision: r.Main, Keys: []string{text.Escape(r.Key)},
+				Message: fmt.Sprintf("the value of revision %d ends in the same zeros as a zeroed page, and may have lost its end", r.Main),
+			})
+		}
+		return nil
+	})
+}
+
+func isZero(file io.ReaderAt, offset, size int64) bool {
+	content := make([]byte, size)
+	n, _ := file.ReadAt(content, offset) // what cannot be read is not zeros
+	return n == len(content) && len(bytes.TrimLeft(content, "\x00")) == 0
 }
 
 // closeGaps reports what is still missing, and marks its place: a store with a

@@ -104,6 +104,13 @@ var dbFaults = []fault{
 			t.Error("not every record was carved")
 		}
 	}},
+	{name: "zeros from a value into the next page", losses: "record-rotted revisions-lost tail-uncertain", damage: func(t *testing.T, sc *scene) {
+		fixtures.Repage(t, sc.old(t).db(), 4096) // lays the leaves out in order
+		l := sc.layout(t)
+		next := l.Record(t, "/old/030").Leaf
+		last := l.Records[slices.IndexFunc(l.Records, func(r fixtures.DBRecord) bool { return r.Leaf == next })-1]
+		last.Part(-100, next.End().Offset-last.End().Offset+100).Zero(t)
+	}},
 	{name: "a zeroed leaf that the log does not hold", losses: "revisions-lost tail-uncertain", damage: func(t *testing.T, sc *scene) {
 		fixtures.Repage(t, sc.old(t).db(), 4096) // leaves no stale copy
 		sc.layout(t).Record(t, "/old/030").Leaf.Zero(t)
