@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/replay"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
@@ -143,6 +144,12 @@ func (a *Audit) auditIndexPastLog(al *alignment, b *Base, last uint64) {
 func (t *Timeline) auditIndex(ctx context.Context, b *Base, a *Audit, from anchor) error {
 	upTo := min(b.Index, t.Log.Last())
 	if from.index == upTo && from.revision == b.Store.Revision || from.revision <= b.Store.Compacted || b.Tree.Extent() > maxAuditScan {
+		return nil
+	}
+	// --force-new-cluster can drop an entry that the db has applied.
+	if slices.ContainsFunc(t.Log.Suppliers(from.index, upTo), func(s *evidence.Source) bool {
+		return slices.ContainsFunc(s.Log.Overwrites, func(o wal.Overwrite) bool { return o.First > from.index && o.First <= upTo })
+	}) {
 		return nil
 	}
 	// What users and alarms were before a change cannot be told from what they are now.

@@ -162,7 +162,9 @@ func (t *Timeline) readOrigin() {
 		}
 		// Raft overwrites entries only under a new leader, and never those of a sole voter.
 		for _, o := range s.Log.Overwrites {
-			members, _ := membership.Replay(t.Version, nil, t.events, t.Log.Covers).At(o.First - 1)
+			history := membership.Replay(t.Version, t.seeds(), t.events, t.Log.Covers)
+			earliest, _ := history.Earliest()
+			members, _ := history.At(max(o.First-1, earliest))
 			t.wasForced = t.wasForced || o.NewTerm == o.Term || len(members.Voters()) == 1
 		}
 	}

@@ -186,20 +186,25 @@ func (sc *scene) unreportedChange(o *outcome, compacted, revision int64) string 
 	want, got := visible(sc.history, compacted, revision), visible(o.history, compacted, o.revision)
 	byRevision := func(a, b change) int { return a.Compare(b.Revision) }
 	for _, c := range slices.SortedFunc(maps.Keys(want), byRevision) {
-		if !got[c] && !o.reportsRevision(c.Main) && !o.reportsKey(c.key) {
+		if !got[c] && !o.isReplacedIn(o.history, c, compacted) && !o.reportsRevision(c.Main) && !o.reportsKey(c.key) {
 			return "it lacks " + c.String()
 		}
 	}
 	for _, c := range slices.SortedFunc(maps.Keys(got), byRevision) {
-		// An old value shows through where the change that replaced it is lost.
-		showsThrough := slices.ContainsFunc(sc.history, func(old change) bool { old.Sub = c.Sub; return old == c }) && slices.ContainsFunc(sc.history, func(later change) bool {
-			return later.key == c.key && later.Main > c.Main && later.Main <= compacted && o.reportsRevision(later.Main)
-		})
-		if !want[c] && !showsThrough && !o.reportsRevision(c.Main) && !o.reportsKey(c.key) {
+		if !want[c] && !o.isReplacedIn(sc.history, c, compacted) && !o.reportsRevision(c.Main) && !o.reportsKey(c.key) {
 			return "it adds " + c.String()
 		}
 	}
 	return ""
+}
+
+// isReplacedIn is whether a history has the change, and hides it only behind a
+// reported revision. It then shows on one side and not on the other.
+func (o *outcome) isReplacedIn(history []change, c change, compacted int64) bool {
+	return slices.ContainsFunc(history, func(same change) bool { same.Sub = c.Sub; return same == c }) &&
+		slices.ContainsFunc(history, func(later change) bool {
+			return later.key == c.key && later.Main > c.Main && later.Main <= compacted && o.reportsRevision(later.Main)
+		})
 }
 
 // expectServed starts etcd on a recovery, and compares it with the outcome.

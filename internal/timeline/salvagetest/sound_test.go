@@ -56,7 +56,7 @@ func TestSoundDirsHaveNoLoss(t *testing.T) {
 
 		joiner := s.Start().Grow("b")
 		w.Run(joiner, 30)
-		joiner.Backup() // commits: --force-new-cluster would drop the last write otherwise
+		joiner.Backup() // commits, so the db keeps the last write when --force-new-cluster drops its entry
 		expectSound(t, joiner, "a member that joined from a snapshot")
 		if s.Kill(); weigh(t, timeline.Shallow, joiner.Dir).Log.First() == 1 {
 			t.Error("the leader sent no snapshot")
@@ -69,4 +69,16 @@ func TestSoundDirsHaveNoLoss(t *testing.T) {
 		w.Run(recovered.Start(), 40)
 		expectSound(t, recovered, "after a recovery")
 	})
+}
+
+// --force-new-cluster drops the entry of the last write, which stays in the db.
+func TestAWriteThatOnlyTheDBKeptIsNoDamage(t *testing.T) {
+	t.Parallel()
+	s := fixtures.NewServer(t, cluster.V34, "a", append(keepFiles, "--snapshot-count=30")...)
+	s.SegmentSize = segmentSize
+	putMany(s.Start(), "/key/", 100)
+	s.Backup()
+	s.Kill()
+	s.Start("--force-new-cluster").Backup()
+	expectSound(t, s, "right after --force-new-cluster")
 }
