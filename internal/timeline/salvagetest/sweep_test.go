@@ -97,7 +97,7 @@ func newBoard(t *testing.T, name string, sc *scene) *board {
 // record whose predecessor is compacted, only the key and value.
 func (b *board) mapRecords(t *testing.T, compacted int64) {
 	const revisionKey, telling = 18, 8
-	needed := 2
+	needed, counted := 2, map[int]bool{}
 	if b.password != "" { // any put may have been refused
 		needed = 8
 	}
@@ -113,8 +113,8 @@ func (b *board) mapRecords(t *testing.T, compacted int64) {
 			key, value := r.Find(t, r.Key).End(), r.Find(t, r.Value)
 			b.uncovered = append(b.uncovered, key.Part(0, value.Offset-key.Offset), value.End().Part(0, r.End().Offset-value.End().Offset))
 		}
-		if logged >= 0 && b.records[logged].Kind == wal.Put {
-			needed--
+		if logged >= 0 && b.records[logged].Kind == wal.Put && !counted[logged] { // not again for a put that keeps the value
+			needed, counted[logged] = needed-1, true
 		}
 	}
 }
