@@ -70,7 +70,12 @@ func (p *Plan) Check(dir string) error {
 	if err := CheckOutput(out, nil); err != nil {
 		return err
 	}
-	return checkRoom(out, p.work.dbRoom()+p.work.logRoom())
+	w := p.work
+	needed := w.dbRoom() + w.logRoom()
+	if !w.copies || checkRoom(out, needed) != nil {
+		w.early.drop() // its space is free again
+	}
+	return checkRoom(out, needed)
 }
 
 // Apply writes the new data dir to dir, which must be absent or empty. If it

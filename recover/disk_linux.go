@@ -45,3 +45,12 @@ func isOpenElsewhere(file *os.File) bool {
 		return err == nil && path != ours && os.SameFile(info, other)
 	})
 }
+
+// createUnnamed makes a file on dir's file system that vanishes when it is closed.
+func createUnnamed(dir string) (*os.File, error) {
+	return os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o600)
+}
+
+func giveName(unnamed *os.File, path string) error {
+	return unix.Linkat(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(int(unnamed.Fd())), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW)
+}

@@ -71,6 +71,9 @@ type Config struct {
 	WALDir string
 	// TmpDir is where scratch data goes. The default is the system's.
 	TmpDir string
+	// Output is optional: the dir that [Plan.Apply] will be given. With it, Collect
+	// copies the db to an unnamed file on that disk while it checks the sources.
+	Output string
 	// Logger hears of each step. It is never given keys' values.
 	Logger *slog.Logger
 	// Progress hears of long work, one call at a time.
@@ -111,6 +114,7 @@ type Evidence struct {
 	reading  *reading.Reading
 	timeline *timeline.Timeline
 	digest   digest
+	early    earlyCopy
 }
 
 // Collect reads and checks the sources: data dirs, backups or archives of them.
@@ -119,6 +123,7 @@ func Collect(ctx context.Context, sources []string, config Config) (*Evidence, e
 	e := &Evidence{config: config}
 	_, err := run(ctx, config, func(ctx context.Context) (_ struct{}, err error) {
 		if e.reading, err = reading.Open(ctx, sources, reading.Places{WALDir: config.WALDir, TmpDir: config.TmpDir}); err == nil {
+			e.startEarlyCopy()
 			e.timeline, err = e.reading.Timeline(ctx, timeline.Options{Observer: &e.digest})
 		}
 		return struct{}{}, err
@@ -135,6 +140,7 @@ func (e *Evidence) Close() error {
 	if e.reading == nil {
 		return nil
 	}
+	e.early.drop()
 	return e.reading.Close()
 }
 

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"hash/crc32"
-	"io"
 	"maps"
 	"os"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/progress"
 	"github.com/etcdrescue/etcdrescue/internal/replay"
 	"github.com/etcdrescue/etcdrescue/internal/store"
 	"github.com/etcdrescue/etcdrescue/internal/timeline"
@@ -74,7 +72,7 @@ var boltOptions = &bolt.Options{NoFreelistSync: true, NoSync: true, NoGrowSync: 
 // writeDB makes the db, and returns the digest of its records.
 func (w *work) writeDB(ctx context.Context, path string, buckets db.Buckets) (digest, error) {
 	if w.copies {
-		err := copyDB(ctx, w.cut.Base.Tree, path)
+		err := w.copyDB(ctx, path)
 		if err == nil {
 			records, err := w.baseDigest(ctx)
 			return records, errors.Join(err, editDB(path, w.cut.Base.Tree, buckets))
@@ -100,33 +98,6 @@ func (w *work) baseDigest(ctx context.Context) (records digest, err error) {
 		return nil
 	})
 	return records, err
-}
-
-func copyDB(ctx context.Context, tree *db.Tree, path string) (err error) {
-	from, size := tree.File.Data.(*os.File), tree.Extent()
-	to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, to.Close()) }()
-	stage := progress.Start(ctx, "copying the db", size)
-	defer stage.End()
-	if _, err := from.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	const chunk = 8 << 20
-	for at, cloned := int64(0), clone(to, from); at < size && !cloned; at += chunk {
-		n, err := io.CopyN(to, from, min(chunk, size-at))
-		if err = errors.Join(err, ctx.Err()); err != nil {
-			return err
-		}
-		startWriteBack(to, at, n)
-		stage.Add(n)
-	}
-	head, tail := tree.Bookends()
-	_, headErr := to.WriteAt(head, 0)
-	_, tailErr := to.WriteAt(tail, size)
-	return errors.Join(headErr, tailErr, to.Truncate(size+int64(len(tail))))
 }
 
 // editDB changes the small buckets of a copy whose pages have all been checked.

@@ -24,7 +24,7 @@ applied and all alarms cleared. etcdutl, k3s and Talos restore from it.`,
 			if err := checkCut(c, options); err != nil {
 				return err
 			}
-			return a.collect(c.Context(), sources, func(evidence *etcdrecover.Evidence) error {
+			return a.collect(c.Context(), sources, a.config(), func(evidence *etcdrecover.Evidence) error {
 				record, err := evidence.Export(c.Context(), out, options)
 				if err != nil {
 					return err

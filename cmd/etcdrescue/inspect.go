@@ -86,11 +86,14 @@ func (p *page) summary(s summary.Summary) {
 	listed("Cluster", unlessZero(uint64(s.ClusterID), ", %x"), countUnlessZero(s.Voters, "voter"), countUnlessZero(s.Learners, "learner"))
 	listed("Term", unlessZero(s.Term, ", %d"), unlessZero(s.LastTerm, ", last entry of term %d"))
 	listed("Index", unlessZero(s.Last, ", written %d"), unlessZero(s.Committed, ", committed %d"), unlessZero(s.Applied, ", applied %d"), unlessZero(s.Snapshot, ", snapshot %d"))
-	if s.DBRevision == s.Revision {
+	revision := unlessZero(s.Revision, ", %d")
+	if s.Unreplayed > 0 {
+		revision = fmt.Sprintf("at most %d (--hash replays the WAL's last %s and says exactly)", s.DBRevision+s.Unreplayed, text.Count(s.Unreplayed, "write"))
+	} else if s.DBRevision == s.Revision {
 		s.DBRevision = 0
 	}
-	listed("Revision", unlessZero(s.Revision, ", %d"), unlessZero(s.DBRevision, ", the db alone has %d"), unlessZero(s.Compacted, ", compacted to %d"))
-	if s.Revision > 0 {
+	listed("Revision", revision, unlessZero(s.DBRevision, ", the db alone has %d"), unlessZero(s.Compacted, ", compacted to %d"))
+	if revision != "" {
 		p.field("State", text.Count(s.Leases, "lease")+", auth "+onOrOff(s.AuthEnabled))
 	}
 	for _, alarm := range s.Alarms {

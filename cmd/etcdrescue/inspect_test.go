@@ -118,3 +118,20 @@ func TestWithoutASourceTheUsualPlacesAreTried(t *testing.T) {
 	outcome{t, nil, stdout.String(), stderr.String(), code}.exits(exitDone).says("reading "+dir, "voter, this one")
 	execute(t, "members").exits(exitFailed).says("no SOURCE was named")
 }
+
+func TestALargeDBIsReadOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	s := fixtures.Start(t, cluster.V37)
+	for i := range 135 {
+		s.Put(fmt.Sprint(i), strings.Repeat("x", 1<<20))
+	}
+	var last int64
+	s.Lag(func() {
+		s.Delete("absent")
+		last = s.Put("present", "1")
+	})
+	execute(t, "inspect", s.Dir).exits(exitDone).says(fmt.Sprintf("at most %d", last+1), fmt.Sprintf("the db alone has %d", last-1))
+	if got := inspect(t, s.Dir, "--hash").Sources[0]; got.Revision != last || got.Unreplayed != 0 {
+		t.Errorf("with --hash: %+v, want revision %d", got, last)
+	}
+}

@@ -85,8 +85,8 @@ func (a *app) config() etcdrecover.Config {
 }
 
 // collect opens the sources for the length of use.
-func (a *app) collect(ctx context.Context, sources []string, use func(*etcdrecover.Evidence) error) error {
-	evidence, err := etcdrecover.Collect(ctx, sources, a.config())
+func (a *app) collect(ctx context.Context, sources []string, config etcdrecover.Config, use func(*etcdrecover.Evidence) error) error {
+	evidence, err := etcdrecover.Collect(ctx, sources, config)
 	if err == nil {
 		err = errors.Join(use(evidence), evidence.Close())
 	}
@@ -110,7 +110,11 @@ func (a *app) recover(ctx context.Context, sources []string, f recoverFlags) err
 			return err
 		}
 	}
-	return a.collect(ctx, sources, func(evidence *etcdrecover.Evidence) error {
+	config := a.config()
+	if rewrites := f.Defrag || f.Compact || f.BumpRevision > 0; !f.dryRun && !rewrites {
+		config.Output = f.out
+	}
+	return a.collect(ctx, sources, config, func(evidence *etcdrecover.Evidence) error {
 		plan, err := evidence.Plan(ctx, f.Options)
 		if err != nil {
 			return err

@@ -11,10 +11,12 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/reading"
 	"github.com/etcdrescue/etcdrescue/internal/replay"
+	"github.com/etcdrescue/etcdrescue/internal/request"
 	"github.com/etcdrescue/etcdrescue/internal/source"
 	"github.com/etcdrescue/etcdrescue/internal/store"
 	"github.com/etcdrescue/etcdrescue/internal/timeline"
 	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 // Format is the version of an Inspection as JSON.
@@ -54,8 +56,11 @@ type Summary struct {
 	Snapshot  uint64 `json:"snapshot_index,omitempty"`
 
 	// Revision counts the WAL's tail, and DBRevision does not.
-	Revision    int64      `json:"revision,omitempty"`
-	DBRevision  int64      `json:"db_revision,omitempty"`
+	Revision   int64 `json:"revision,omitempty"`
+	DBRevision int64 `json:"db_revision,omitempty"`
+	// Unreplayed is set in place of Revision if the db is large: so many writes are
+	// only in the WAL, and each adds at most one revision.
+	Unreplayed  int64      `json:"unreplayed_writes,omitempty"`
 	Compacted   int64      `json:"compact_revision,omitempty"`
 	Leases      int        `json:"leases"`
 	AuthEnabled bool       `json:"auth_enabled"`
@@ -130,6 +135,13 @@ func describe(ctx context.Context, r *reading.Reading, s *evidence.Source, depth
 	if t.Base == nil {
 		return one, nil
 	}
+	if !options.Hash && t.Base.Audit == nil && t.Base.Tree != nil && t.Base.Store.Bytes > maxReplayedDB {
+		if one.Unreplayed, err = countKeyWrites(ctx, t); one.Unreplayed > 0 || err != nil {
+			one.addState(t.Base.Store)
+			one.Revision = 0
+			return one, err
+		}
+	}
 	var state *replay.Result
 	if options.Hash {
 		state, err = one.addHashes(ctx, t, treeOf(s.DB), options.Revision)
@@ -139,9 +151,25 @@ func describe(ctx context.Context, r *reading.Reading, s *evidence.Source, depth
 	if err != nil {
 		return one, err
 	}
-	buckets := state.Buckets.State()
-	one.Revision, one.Compacted, one.Leases, one.AuthEnabled = state.Revision, state.Compacted, len(buckets.Leases), buckets.AuthEnabled
+	one.addState(state.Store)
 	return one, nil
+}
+
+// maxReplayedDB is the largest db that is read in full only to learn how many of
+// the tail's writes succeed. Nothing in the ranking depends on that.
+const maxReplayedDB = 128 << 20
+
+func countKeyWrites(ctx context.Context, t *timeline.Timeline) (n int64, err error) {
+	err = t.Log.Between(t.Base.Index, t.End)(ctx, request.KeyWrites, func(*wal.Entry) error {
+		n++
+		return nil
+	})
+	return n, err
+}
+
+func (s *Summary) addState(content *store.Store) {
+	buckets := content.Buckets.State()
+	s.Revision, s.Compacted, s.Leases, s.AuthEnabled = content.Revision, content.Compacted, len(buckets.Leases), buckets.AuthEnabled
 }
 
 func describeFiles(s *evidence.Source, t *timeline.Timeline) Summary {
