@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -98,7 +99,7 @@ func (s *salvager) mendRot(ctx context.Context, rotted []Rot) error {
 	for _, rot := range rotted {
 		stored, found := s.tree.Find(rot.Revision)
 		var best *mvccpb.KeyValue
-		least := 1 << 62
+		least := math.MaxInt
 		for _, index := range rot.entries {
 			err := s.Log.Between(index-1, index)(ctx, wal.AllKinds, func(e *wal.Entry) error {
 				request.Ops(e, func(op *request.Op) {
@@ -132,7 +133,7 @@ func (s *salvager) mendRot(ctx context.Context, rotted []Rot) error {
 // distance counts the bits in which a put and a record differ.
 func distance(op *request.Op, r *db.Record) int {
 	if len(op.Key) != len(r.Key) || len(op.Value) != len(r.Value) {
-		return 1 << 62
+		return math.MaxInt
 	}
 	n := bits.OnesCount64(uint64(op.Lease ^ r.Lease))
 	stored := slices.Concat(r.Key, r.Value)
