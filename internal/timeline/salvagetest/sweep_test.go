@@ -49,6 +49,7 @@ type board struct {
 	records []fixtures.LogRecord
 	layout  *fixtures.Layout
 	last    uint64
+	index   fixtures.Place // the consistent index in the db
 	// uncovered are the parts of the db of which the log has no second copy.
 	uncovered []fixtures.Place
 }
@@ -74,6 +75,7 @@ func stageBoards(t *testing.T, v cluster.Version, seed uint64) []*board {
 
 func newBoard(t *testing.T, name string, sc *scene) *board {
 	b := &board{scene: sc, name: name, records: fixtures.LogRecords(t, sc.dir), layout: fixtures.LayoutOf(t, sc.db()), last: sc.lastIndex(t)}
+	b.index = valueOf(t, b.layout, db.MetaBucket, db.IndexKey)
 	first := b.records[slices.IndexFunc(b.records, func(r fixtures.LogRecord) bool { return r.Type == wal.EntryRecord })].Index
 	if b.isYoung = first == 1; b.isYoung {
 		return b
@@ -223,7 +225,8 @@ func (b *board) isHarmless(hit blow) bool {
 			return r.Overlaps(hit.Place) && (r.Index >= b.layout.Index-1 || r.Path == b.records[len(b.records)-1].Path && hit.kind != "change")
 		})
 	}
-	return b.isYoung
+	// An index past the log's end looks the same as a log that has lost its end.
+	return b.isYoung && (hit.Size > 1 || !hit.Overlaps(b.index))
 }
 
 func (b *board) trial(t *testing.T, random *rand.Rand, number int) {
