@@ -2,8 +2,6 @@ package wal
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"runtime"
 	"slices"
 	"sort"
@@ -113,47 +111,4 @@ func (l *Log) within(first, last uint64) []span {
 		return nil
 	}
 	return l.spans[from:to]
-}
-
-// ErrChanged means that a segment no longer reads as it did.
-var ErrChanged = errors.New("the WAL changed while it was being read")
-
-// Entries calls visit for each readable entry from first to last whose kind is
-// among kinds. Stretches without such entries are not read.
-func (l *Log) Entries(ctx context.Context, first, last uint64, kinds KindSet, visit func(*Entry) error) error {
-	for _, s := range l.within(first, last) {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if s.kinds&kinds == 0 {
-			continue
-		}
-		if err := s.entries(first, min(last, s.Last), kinds, visit); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *span) entries(first, last uint64, kinds KindSet, visit func(*Entry) error) error {
-	sc := newScanner(s.segment, s.start, s.before)
-	defer sc.close()
-	sc.stop = s.end
-	var e Entry
-	for want := s.First; want <= last; {
-		found := sc.next()
-		if found && sc.record.Type != EntryRecord {
-			continue
-		}
-		if e = sc.record.Entry(); !found || e.Index != want || e.Term != s.Term {
-			return fmt.Errorf("%w: entry %d in %s", ErrChanged, want, s.segment.Name)
-		}
-		if want >= first && (kinds == AllKinds || kinds.Has(e.Kind())) {
-			if err := visit(&e); err != nil {
-				return err
-			}
-		}
-		want++
-	}
-	return nil
 }

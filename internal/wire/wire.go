@@ -27,6 +27,9 @@ func (c *Cursor) Next() bool {
 	if len(c.rest) == 0 {
 		return false
 	}
+	if len(c.rest) >= 4 && c.nextShort() {
+		return true
+	}
 	num, kind, tagSize := protowire.ConsumeTag(c.rest)
 	size := -1
 	if tagSize > 0 {
@@ -42,6 +45,30 @@ func (c *Cursor) Next() bool {
 		return false
 	}
 	c.rest = c.rest[tagSize+size:]
+	return true
+}
+
+// nextShort reads the usual field, with a one-byte tag and a number of at most
+// three bytes. It leaves anything else to protowire.
+func (c *Cursor) nextShort() bool {
+	b := c.rest
+	tag, n, at := b[0], uint64(b[1]), uint64(2)
+	if n >= 0x80 {
+		if n, at = n&0x7f|uint64(b[2])<<7, 3; b[2] >= 0x80 {
+			n, at = n&0x3fff|uint64(b[3])<<14, 4
+		}
+	}
+	switch kind := protowire.Type(tag & 7); {
+	case tag < 1<<3 || tag >= 0x80 || b[at-1] >= 0x80:
+		return false
+	case kind == protowire.VarintType:
+		c.IsBytes, c.Int, c.Bytes, c.rest = false, n, nil, b[at:]
+	case kind == protowire.BytesType && at+n <= uint64(len(b)):
+		c.IsBytes, c.Int, c.Bytes, c.rest = true, 0, b[at:at+n], b[at+n:]
+	default:
+		return false
+	}
+	c.Num = protowire.Number(tag >> 3)
 	return true
 }
 

@@ -1,0 +1,104 @@
+package wal
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+)
+
+// ErrChanged means that a segment no longer reads as it did.
+var ErrChanged = errors.New("the WAL changed while it was being read")
+
+// Entries calls visit for each readable entry from first to last whose kind is
+// among kinds. Stretches without such entries are not read.
+func (l *Log) Entries(ctx context.Context, first, last uint64, kinds KindSet, visit func(*Entry) error) error {
+	var wanted []*span
+	within := l.within(first, last)
+	for i := range within {
+		if within[i].kinds&kinds != 0 {
+			wanted = append(wanted, &within[i])
+		}
+	}
+	for b := range readAhead(wanted, last) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		for i := range b.entries {
+			if e := &b.entries[i]; e.Index >= first && (kinds == AllKinds || kinds.Has(e.Kind())) {
+				if err := visit(e); err != nil {
+					return err
+				}
+			}
+		}
+		if b.err != nil {
+			return b.err
+		}
+	}
+	return nil
+}
+
+// batch is one span, read and checked. Its entries alias its bytes.
+type batch struct {
+	bytes   []byte
+	entries []Entry
+	err     error // after the entries
+}
+
+var batches = sync.Pool{New: func() any { return new(batch) }}
+
+// readAhead reads the next span on another core while the caller uses this one.
+func readAhead(spans []*span, last uint64) func(yield func(*batch) bool) {
+	return func(yield func(*batch) bool) {
+		ready, stop := make(chan *batch, 2), make(chan struct{})
+		go func() {
+			defer close(ready)
+			for _, s := range spans {
+				b := batches.Get().(*batch)
+				b.read(s, min(last, s.Last))
+				select {
+				case ready <- b:
+				case <-stop:
+					return
+				}
+			}
+		}()
+		defer func() { // no read may outlive the call
+			close(stop)
+			for range ready {
+			}
+		}()
+		for b := range ready {
+			more := yield(b)
+			if batches.Put(b); !more {
+				return
+			}
+		}
+	}
+}
+
+func (b *batch) read(s *span, last uint64) {
+	sc := newScanner(s.segment, s.start, s.before)
+	defer sc.close()
+	size := int(min(s.end+wordSize+maxHeader, s.segment.Size) - s.start)
+	b.bytes, b.entries, b.err = slices.Grow(b.bytes[:0], size)[:size], b.entries[:0], nil
+	n, _ := s.segment.Data.ReadAt(b.bytes, s.start) // the scanner tries the rest block by block
+	sc.start, sc.held, sc.stop = s.start, b.bytes[:n], s.end
+	for want := s.First; want <= last; {
+		found := sc.next()
+		if found && sc.record.Type != EntryRecord {
+			continue
+		}
+		e := sc.record.Entry()
+		if !found || e.Index != want || e.Term != s.Term {
+			b.err = fmt.Errorf("%w: entry %d in %s", ErrChanged, want, s.segment.Name)
+			return
+		}
+		if n == 0 || &sc.held[0] != &b.bytes[0] { // the scanner has moved to a buffer that it reuses
+			e.Data = bytes.Clone(e.Data)
+		}
+		b.entries, want = append(b.entries, e), want+1
+	}
+}
