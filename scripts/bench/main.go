@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -101,6 +102,8 @@ func bench(ctx context.Context, s settings) (err error) {
 		}
 	}
 	for round := range s.rounds + 1 {
+		// What ran just before decides how warm the memory and the disk are.
+		rand.New(rand.NewPCG(uint64(round), 0)).Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 		for _, c := range all {
 			if err := errors.Join(os.RemoveAll(out), c.measure(ctx, round > 0)); err != nil {
 				return err

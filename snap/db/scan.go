@@ -82,7 +82,7 @@ func (s *scan) run(ctx context.Context, root subtree) {
 	defer cancel(nil)
 	batches := make(chan batch, 16)
 	var workers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), 4) {
+	for range min(runtime.GOMAXPROCS(0)+1, 4) { // one more, since some wait for their turn
 		workers.Go(func() {
 			w := worker{scan: s, ctx: ctx}
 			for b := range batches {
@@ -108,6 +108,7 @@ type planner struct {
 	batches chan<- batch
 	turn    chan struct{}
 	above   []step
+	page    Page // its children are copied before it is used again
 }
 
 // height is a hint: whatever a worker is given, it walks to the leaves.
@@ -119,13 +120,13 @@ func (p *planner) height(at subtree) (levels int) {
 }
 
 func (p *planner) descend(at subtree, levels int) {
-	var page Page
-	if levels == 0 || p.ctx.Err() != nil || p.visit(&page, at, 0) != nil || !page.IsBranch {
+	page := &p.page
+	if levels == 0 || p.ctx.Err() != nil || p.visit(page, at, 0) != nil || !page.IsBranch {
 		p.send([]subtree{at})
 		return
 	}
 	p.above = append(p.above, step{id: at.id, page: &Page{Offset: page.Offset, IsBranch: true, span: page.span}})
-	children := at.children(&page)
+	children := at.children(page)
 	if levels == 1 {
 		for run := range slices.Chunk(children, batchPages) {
 			p.send(run)
@@ -149,19 +150,19 @@ type worker struct {
 	ctx     context.Context
 	arena   []byte
 	pages   []Page
+	steps   []step
 	failure error
 }
 
 func (w *worker) do(b batch) {
 	defer close(b.done)
-	var steps []step
 	rest := b.subtrees
-	if w.ctx.Err() == nil {
-		steps, rest = w.prefetch(b.subtrees)
+	if w.steps = append(w.steps[:0], b.above...); w.ctx.Err() == nil {
+		rest = w.prefetch(b.subtrees)
 	}
 	<-b.turn
 	deliver := func(s step) bool { return w.ctx.Err() == nil && w.take(s) }
-	for _, s := range slices.Concat(b.above, steps) {
+	for _, s := range w.steps {
 		if !deliver(s) {
 			break
 		}
@@ -178,7 +179,7 @@ func (w *worker) do(b batch) {
 
 // prefetch loads leading leaves into the arena, and returns the other subtrees.
 // Leaves that follow one another in the file come in one read.
-func (w *worker) prefetch(subtrees []subtree) (steps []step, rest []subtree) {
+func (w *worker) prefetch(subtrees []subtree) (rest []subtree) {
 	if w.arena == nil {
 		w.arena, w.pages = make([]byte, min(batchBytes, readAhead+w.tree.File.Size)), make([]Page, batchPages)
 	}
@@ -190,17 +191,17 @@ func (w *worker) prefetch(subtrees []subtree) (steps []step, rest []subtree) {
 		if offset < r.start || len(head) < pageHeader || int64(len(head)) < int64(spanOf(head))*r.PageSize {
 			// The pager is about to read: give it space that no earlier page uses.
 			if free = free[min(len(free), len(r.held)):]; len(free) < readAhead {
-				return steps, subtrees[i:]
+				return subtrees[i:]
 			}
 			r.space, r.held = free, nil
 		}
 		page := &w.pages[i]
 		if r.visit(page, at, offset+extent(subtrees[i:])*r.PageSize) != nil || page.IsBranch {
-			return steps, subtrees[i:]
+			return subtrees[i:]
 		}
-		steps = append(steps, step{id: at.id, page: page})
+		w.steps = append(w.steps, step{id: at.id, page: page})
 	}
-	return steps, nil
+	return nil
 }
 
 // extent guesses how many pages from the first subtree on are worth one read.
