@@ -7,6 +7,8 @@
 package snap
 
 import (
+	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -75,6 +77,10 @@ func Read(file io.ReaderAt, size int64) (*Snapshot, error) {
 	if size > MaxSize {
 		return nil, fmt.Errorf("%w: it is larger than the limit of 1 GiB", ErrFormat)
 	}
+	const small = 1 << 20
+	if size > small && statedSize(file) != size {
+		return nil, ErrFormat
+	}
 	content := make([]byte, size)
 	if n, err := file.ReadAt(content, 0); n < len(content) {
 		return nil, err
@@ -107,6 +113,24 @@ func Read(file io.ReaderAt, size int64) (*Snapshot, error) {
 		s.Root = store.Root
 	}
 	return s, s.readRoster()
+}
+
+// statedSize returns the size that a file's first bytes give it, so that nothing
+// is allocated for a large file that is no snapshot.
+func statedSize(file io.ReaderAt) int64 {
+	const bodyTag = 0x12
+	head := make([]byte, 32)
+	n, _ := file.ReadAt(head, 0) // a short read states nothing
+	c := wire.Fields(head[:n])
+	if head[0] != bodyTag {
+		c.Next() // the CRC
+	}
+	rest, isBody := bytes.CutPrefix(c.Rest(), []byte{bodyTag})
+	length, width := binary.Uvarint(rest)
+	if !isBody || width <= 0 || length > MaxSize {
+		return 0
+	}
+	return int64(n-len(rest)+width) + int64(length)
 }
 
 func (s *Snapshot) readRoster() error {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mattn/go-runewidth"
+
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/text"
 	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
@@ -116,7 +118,7 @@ func describeTail(t etcdrecover.Tail) []string {
 	}
 	lines := []string{text.Range("entry", t.First, t.Last) + " of the log, " + applied}
 	if n := len(t.Uncommitted); n > 0 {
-		lines = append(lines, "kept, though past the stored commit index (--drop-uncommitted drops them):")
+		lines = append(lines, "these entries are kept, though past the stored commit index:")
 		lines = append(lines, describeEntries(t.Uncommitted, 3)...)
 	}
 	return lines
@@ -124,7 +126,11 @@ func describeTail(t etcdrecover.Tail) []string {
 
 func describeEntries(entries []etcdrecover.Entry, most int) (lines []string) {
 	for _, e := range entries[:min(len(entries), most)] {
-		lines = append(lines, fmt.Sprintf("  entry %d: %.120s", e.Index, e.Request))
+		request := e.Request
+		if _, writes, found := strings.Cut(request, " then "); found && strings.HasPrefix(request, "if ") {
+			request = "if ... then " + writes
+		}
+		lines = append(lines, runewidth.Truncate(fmt.Sprintf("  %d: %s", e.Index, request), defaultWidth-labelWidth-1, "..."))
 	}
 	if len(entries) > most {
 		lines = append(lines, fmt.Sprintf("  and %d more; -w json lists them all", len(entries)-most))
