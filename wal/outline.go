@@ -16,7 +16,9 @@ type span struct {
 	start, end int64
 	before     chain
 	kinds      KindSet
-	opensTerm  bool // its first entry is the empty one of a new leader
+	notes      []uint32
+	notedUpTo  uint64 // above Last once entries have been voided
+	opensTerm  bool   // its first entry is the empty one of a new leader
 }
 
 // event is one step of a segment's outline. One of its pointers is set.
@@ -37,6 +39,8 @@ type outline struct {
 	final    chain
 	end      int64
 	open     *span
+	note     Noter
+	entry    Entry
 }
 
 func (o *outline) read(ctx context.Context) error {
@@ -67,7 +71,8 @@ func (o *outline) addRecord(r *Record) error {
 	case SnapshotRecord:
 		o.add(event{snapshot: new(r.Snapshot())})
 	case EntryRecord:
-		e := r.Entry()
+		o.entry = r.Entry()
+		e := &o.entry
 		if s := o.open; s == nil || e.Index != s.Last+1 || e.Term != s.Term || r.Offset-s.start > spanSize {
 			o.add(event{span: &span{
 				Run: Run{First: e.Index, Term: e.Term}, segment: o.Segment, start: r.Offset, before: r.before,
@@ -76,6 +81,9 @@ func (o *outline) addRecord(r *Record) error {
 		}
 		o.open.Last, o.open.end = e.Index, r.Offset+r.Size
 		o.open.kinds |= Kinds(e.Kind())
+		if o.note != nil {
+			o.open.notes, o.open.notedUpTo = o.note(o.open.notes, e), e.Index
+		}
 	}
 	return nil
 }

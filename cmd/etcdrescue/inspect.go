@@ -31,7 +31,7 @@ It reads the whole WAL but little of the db. Use doctor to check everything.`,
 			if options.Revision < 0 || options.Revision > 0 && !options.Hash {
 				return usageError(c, "--rev takes a revision from 1 on, and goes with --hash")
 			}
-			return a.read(c.Context(), sources, func(r *reading.Reading) error {
+			return a.skim(c.Context(), sources, func(r *reading.Reading) error {
 				in, err := summary.Inspect(c.Context(), r, options)
 				if err != nil {
 					return err

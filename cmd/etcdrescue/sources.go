@@ -14,6 +14,17 @@ import (
 
 // read opens the sources for the length of use. With none, it looks in the usual places.
 func (a *app) read(ctx context.Context, sources []string, use func(*reading.Reading) error) error {
+	return a.readWith(ctx, reading.Open, sources, use)
+}
+
+// skim is read for a command that does not hold a db against its log.
+func (a *app) skim(ctx context.Context, sources []string, use func(*reading.Reading) error) error {
+	return a.readWith(ctx, reading.Skim, sources, use)
+}
+
+type opener func(context.Context, []string, reading.Places) (*reading.Reading, error)
+
+func (a *app) readWith(ctx context.Context, open opener, sources []string, use func(*reading.Reading) error) error {
 	if len(sources) == 0 {
 		place, found := source.Usual(a.usualPlaces)
 		if !found {
@@ -22,7 +33,7 @@ func (a *app) read(ctx context.Context, sources []string, use func(*reading.Read
 		a.say("No SOURCE was named; reading " + text.Escape(place) + ".")
 		sources = []string{place}
 	}
-	r, err := reading.Open(ctx, sources, a.places)
+	r, err := open(ctx, sources, a.places)
 	if err != nil {
 		return err
 	}
@@ -35,7 +46,11 @@ func (a *app) read(ctx context.Context, sources []string, use func(*reading.Read
 
 // readTimeline weighs the sources as one history, for the length of use.
 func (a *app) readTimeline(ctx context.Context, sources []string, options timeline.Options, use func(*timeline.Timeline) error) error {
-	return a.read(ctx, sources, func(r *reading.Reading) error {
+	read := a.read
+	if options.Depth == timeline.Shallow {
+		read = a.skim
+	}
+	return read(ctx, sources, func(r *reading.Reading) error {
 		t, err := r.Timeline(ctx, options)
 		if err != nil {
 			return err

@@ -62,7 +62,10 @@ type opened struct {
 }
 
 // Open reads a source. It returns ErrRunning if etcd holds it.
-func Open(ctx context.Context, at source.Source) (_ *Source, err error) {
+func Open(ctx context.Context, at source.Source) (*Source, error) { return OpenNoting(ctx, at, nil) }
+
+// OpenNoting is Open, and keeps notes on the log's entries.
+func OpenNoting(ctx context.Context, at source.Source, note wal.Noter) (_ *Source, err error) {
 	s := &Source{Source: at}
 	defer func() {
 		if err != nil {
@@ -100,7 +103,7 @@ func Open(ctx context.Context, at source.Source) (_ *Source, err error) {
 	}
 	if len(segments) > 0 {
 		defer progress.Start(ctx, "reading the WAL", logSize).End()
-		s.Log, err = wal.Read(ctx, segments)
+		s.Log, err = wal.ReadNoting(ctx, segments, note)
 	}
 	return s, err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/source"
 	"github.com/etcdrescue/etcdrescue/internal/text"
 	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 // Places are the folders that the user may name beside the sources.
@@ -27,7 +28,17 @@ type Reading struct {
 }
 
 // Open finds and opens the sources. The caller closes the result.
-func Open(ctx context.Context, args []string, places Places) (_ *Reading, err error) {
+func Open(ctx context.Context, args []string, places Places) (*Reading, error) {
+	return open(ctx, args, places, timeline.NotePuts)
+}
+
+// Skim is Open for a caller that will seldom hold a db against its log. It is
+// faster until then, and slower at that.
+func Skim(ctx context.Context, args []string, places Places) (*Reading, error) {
+	return open(ctx, args, places, nil)
+}
+
+func open(ctx context.Context, args []string, places Places, note wal.Noter) (_ *Reading, err error) {
 	if len(args) == 0 {
 		return nil, errors.New("no source was named")
 	}
@@ -49,7 +60,7 @@ func Open(ctx context.Context, args []string, places Places) (_ *Reading, err er
 			r.Summaries = append(r.Summaries, at)
 			continue
 		}
-		opened, err := evidence.Open(ctx, at)
+		opened, err := evidence.OpenNoting(ctx, at, note)
 		if err != nil {
 			return nil, err
 		}

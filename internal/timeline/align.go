@@ -4,7 +4,6 @@ import (
 	"context"
 	"hash/maphash"
 
-	"github.com/etcdrescue/etcdrescue/internal/replay"
 	"github.com/etcdrescue/etcdrescue/internal/request"
 	"github.com/etcdrescue/etcdrescue/internal/store"
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -62,7 +61,16 @@ type puts struct {
 	guarded bool
 }
 
-func readPuts(ctx context.Context, entries replay.Entries, state db.State, rough *sketch) (*puts, error) {
+func putOf(op *request.Op, index uint64, inTxn bool) put {
+	p := put{contentOf(op.Key, op.Value, op.Lease), index, -1, op.Guard, op.KeepsValue, op.KeepsLease, false}
+	if inTxn { // any other part of it can fail it
+		p.guard = max(p.guard, request.IfUnchanged)
+	}
+	return p
+}
+
+// readPuts reads the entries in (after, upTo].
+func (t *Timeline) readPuts(ctx context.Context, after, upTo uint64, state db.State, rough *sketch) (*puts, error) {
 	p := &puts{latest: map[uint64]int32{}, guarded: state.AuthEnabled || len(state.Alarms) > 0}
 	var index uint64
 	var isTxn bool
@@ -70,12 +78,9 @@ func readPuts(ctx context.Context, entries replay.Entries, state db.State, rough
 		if op.Verb != request.Put {
 			return
 		}
-		next := put{contentOf(op.Key, op.Value, op.Lease), index, -1, op.Guard, op.KeepsValue, op.KeepsLease, false}
-		if isTxn { // any other part of it can fail it
-			next.guard = max(next.guard, request.IfUnchanged)
-		}
+		next := putOf(op, index, isTxn)
 		if rough != nil && index <= rough.upTo {
-			if rough.addPut(next.content, next.isPlain()); index <= rough.pairedAfter {
+			if rough.puts = append(rough.puts, next.mark()); index <= rough.pairedAfter {
 				return
 			}
 		}
@@ -85,7 +90,7 @@ func readPuts(ctx context.Context, entries replay.Entries, state db.State, rough
 		p.latest[next.key] = int32(len(p.all))
 		p.all = append(p.all, next)
 	}
-	err := entries(ctx, wal.Kinds(wal.Put, wal.Txn, wal.Alarm, wal.Auth), func(e *wal.Entry) error {
+	visit := func(e *wal.Entry) error {
 		index = e.Index
 		switch kind := e.Kind(); kind {
 		case wal.Alarm:
@@ -98,8 +103,15 @@ func readPuts(ctx context.Context, entries replay.Entries, state db.State, rough
 			request.Ops(e, add)
 		}
 		return nil
-	})
-	return p, err
+	}
+	noted, guards := after, wal.Kinds(wal.Alarm, wal.Auth)
+	if rough != nil {
+		noted = rough.takeNoted(t.Log, after)
+	}
+	if err := t.Log.Between(after, noted)(ctx, guards, visit); err != nil {
+		return nil, err
+	}
+	return p, t.Log.Between(noted, upTo)(ctx, guards|wal.Kinds(wal.Put, wal.Txn), visit)
 }
 
 // certain reports whether nothing could have refused the put.
@@ -216,7 +228,7 @@ type alignment struct {
 // alignStore pairs the store's records with the unbroken log that ends at upTo.
 func (t *Timeline) alignStore(ctx context.Context, s *store.Store, upTo uint64) (*alignment, error) {
 	since := t.Log.Since(upTo)
-	p, err := readPuts(ctx, t.Log.Between(since, upTo), s.Buckets.State(), nil)
+	p, err := t.readPuts(ctx, since, upTo, s.Buckets.State(), nil)
 	if err != nil || since == upTo {
 		return &alignment{puts: p}, err
 	}

@@ -139,7 +139,7 @@ func (t *Timeline) readBoth(ctx context.Context, b *Base, since, upTo uint64, ro
 	var p *puts
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		p, err = readPuts(groupCtx, t.Log.Between(since, t.Log.Reach(upTo)), b.Tree.State, rough)
+		p, err = t.readPuts(groupCtx, since, t.Log.Reach(upTo), b.Tree.State, rough)
 		return err
 	})
 	group.Go(func() (err error) {

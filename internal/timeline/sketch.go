@@ -1,6 +1,11 @@
 package timeline
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/request"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
 
 // Pairing costs over a hundred bytes a put, and a long log has millions. So only
 // its newest stretch is paired, and all of it is sketched at four bytes a put.
@@ -37,12 +42,37 @@ func (t *Timeline) newSketch(since, upTo uint64) *sketch {
 	return &sketch{pairedAfter: upTo - (upTo-since)/parts, upTo: upTo}
 }
 
-func (s *sketch) addPut(c content, certain bool) {
-	mark := c.fingerprint()
-	if certain {
-		mark |= 1
+func (p *put) mark() uint32 {
+	if p.isPlain() {
+		return p.fingerprint() | 1
 	}
-	s.puts = append(s.puts, mark)
+	return p.fingerprint()
+}
+
+// NotePuts sketches an entry while the log is first read.
+func NotePuts(marks []uint32, e *wal.Entry) []uint32 {
+	if kind := e.Kind(); kind == wal.Put || kind == wal.Txn {
+		request.Ops(e, func(op *request.Op) {
+			if op.Verb == request.Put {
+				p := putOf(op, e.Index, kind == wal.Txn)
+				marks = append(marks, p.mark())
+			}
+		})
+	}
+	return marks
+}
+
+// takeNoted starts the sketch with the marks that NotePuts has made of the
+// entries after since, and returns the last entry that they cover.
+func (s *sketch) takeNoted(log *Log, since uint64) (upTo uint64) {
+	upTo = since
+	for i, held := log.find(upTo + 1); held; i, held = log.find(upTo + 1) {
+		p := log.pieces[i]
+		if s.puts, upTo = p.source.Log.Notes(s.puts, upTo+1, min(p.Last, s.pairedAfter)); upTo != p.Last {
+			break
+		}
+	}
+	return upTo
 }
 
 func (s *sketch) addRecord(c content, isCompacted bool) {

@@ -69,13 +69,13 @@ type Counter struct {
 
 	seed               maphash.Seed
 	keys               map[uint64]keyState
-	groups             map[string]*Share
-	last               *Share // neighbours often share a group
+	shares             []Share
+	groups             map[string]uint32 // into shares
 	name               []byte
 	largest, rewritten ranking
 }
 
-type keyState struct{ liveBytes, revisions uint32 }
+type keyState struct{ liveBytes, revisions, group uint32 }
 
 // New returns a counter that sums by grouping, and ranks the top keys.
 func New(grouping Grouping, top int) *Counter {
@@ -87,7 +87,7 @@ func New(grouping Grouping, top int) *Counter {
 // Start forgets all records so far.
 func (c *Counter) Start(int64) {
 	*c = Counter{
-		grouping: c.grouping, top: c.top, seed: maphash.MakeSeed(), keys: map[uint64]keyState{}, groups: map[string]*Share{},
+		grouping: c.grouping, top: c.top, seed: maphash.MakeSeed(), keys: map[uint64]keyState{}, groups: map[string]uint32{},
 		largest: newRanking(c.top), rewritten: newRanking(c.top),
 	}
 }
@@ -97,9 +97,13 @@ func (c *Counter) Visit(r *db.Record) {
 	if len(r.Key) == 0 {
 		return
 	}
-	hash, group := maphash.Bytes(c.seed, r.Key), c.groupOf(r.Key)
-	before := c.keys[hash]
-	now, size := keyState{revisions: before.revisions + 1}, int64(len(r.Stored.Key)+len(r.Stored.Value))
+	hash := maphash.Bytes(c.seed, r.Key)
+	before, seen := c.keys[hash]
+	if !seen {
+		before.group = c.groupOf(r.Key)
+	}
+	group := &c.shares[before.group]
+	now, size := keyState{revisions: before.revisions + 1, group: before.group}, int64(len(r.Stored.Key)+len(r.Stored.Value))
 	group.Revisions++
 	if replaced := int64(before.liveBytes); replaced > 0 {
 		group.Add(Share{Keys: -1, LiveBytes: -replaced, HistoryBytes: replaced})
@@ -116,19 +120,19 @@ func (c *Counter) Visit(r *db.Record) {
 	}
 }
 
-func (c *Counter) groupOf(key []byte) *Share {
-	if c.name = c.grouping(c.name[:0], key); c.last != nil && c.last.Name == string(c.name) {
-		return c.last
-	}
-	if c.last = c.groups[string(c.name)]; c.last == nil && len(c.groups) >= MaxGroups {
+func (c *Counter) groupOf(key []byte) uint32 {
+	c.name = c.grouping(c.name[:0], key)
+	group, found := c.groups[string(c.name)]
+	if !found && len(c.groups) >= MaxGroups {
 		c.name = append(c.name[:0], Others...)
-		c.last = c.groups[Others]
+		group, found = c.groups[Others]
 	}
-	if c.last == nil {
-		c.last = &Share{Name: string(c.name)}
-		c.groups[c.last.Name] = c.last
+	if !found {
+		group = uint32(len(c.shares))
+		c.shares = append(c.shares, Share{Name: string(c.name)})
+		c.groups[c.shares[group].Name] = group
 	}
-	return c.last
+	return group
 }
 
 // Report applies the tail and sums up. The counter must be t's Observer.
@@ -150,9 +154,9 @@ func (c *Counter) Report(ctx context.Context, t *timeline.Timeline) (*Report, er
 
 func (c *Counter) sum() *Report {
 	report := &Report{Groups: []Share{}, Largest: c.largest.list(c.keys), Rewritten: c.rewritten.list(c.keys)}
-	for _, group := range c.groups {
-		report.Total.Add(*group)
-		report.Groups = append(report.Groups, *group)
+	for _, group := range c.shares {
+		report.Total.Add(group)
+		report.Groups = append(report.Groups, group)
 	}
 	slices.SortFunc(report.Groups, func(a, b Share) int { return cmp.Or(cmp.Compare(b.Bytes(), a.Bytes()), cmp.Compare(a.Name, b.Name)) })
 	return report
