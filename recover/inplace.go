@@ -199,7 +199,11 @@ func Finish(ctx context.Context, dataDir string, config Config) (*Record, error)
 		}
 		for _, path := range at.strayBarricades() {
 			if s, err := readSwap(path); err == nil && at.beside(s.Incoming) == path { // only its removal was left
-				s.site = at
+				if s.site = at; s.WALDir != "" {
+					if s.WALDir, err = at.ownWALDir(s.WALDir, s.Record.Output); err != nil {
+						return nil, err
+					}
+				}
 				outdated := s.hasRunSince(path)
 				if at.remove(path); outdated || at.err != nil {
 					return nil, at.err
@@ -216,7 +220,11 @@ func finishAt(at site) (*Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.site = at
+	if s.site = at; s.WALDir != "" {
+		if s.WALDir, err = at.ownWALDir(s.WALDir, s.Record.Output); err != nil {
+			return nil, err
+		}
+	}
 	if err := s.finish(); errors.Is(err, ErrChanged) && !errors.Is(err, ErrUnfinished) {
 		return nil, nil
 	} else if err != nil {

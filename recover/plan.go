@@ -38,6 +38,8 @@ type work struct {
 	clusterVersion string
 	cleared        []db.Alarm
 	distro         source.Distro
+	// links are the folders of the first data dir's member that are symbolic links.
+	links []string
 }
 
 // Plan decides what to make of the evidence. It writes only scratch data. A plan
@@ -202,6 +204,10 @@ func (p *Plan) planWarnings(ctx context.Context, state *replay.Result) error {
 	kubernetes, kubeadm, err := t.Keyspace(ctx)
 	if first := w.firstDir(); first != nil {
 		w.distro = first.Distro()
+		w.links = slices.DeleteFunc([]string{"wal", "snap"}, func(name string) bool {
+			_, err := os.Readlink(filepath.Join(first.Member, name))
+			return err != nil
+		})
 	}
 	if w.distro == "" && kubeadm {
 		w.distro = source.Kubeadm
@@ -273,6 +279,10 @@ func (p *Plan) planIdentity() (err error) {
 	}
 	if slices.ContainsFunc(id.others, func(m cluster.Member) bool { return !m.IsLearner }) {
 		p.Advice = timeline.QuorumAdvice
+	}
+	if w.timeline.Held == 0 {
+		p.Advice = timeline.NeverJoinedAdvice
+		p.warn("the sources hold no data at all, so the result is an empty cluster")
 	}
 	if len(absent) > 0 {
 		p.warn("%s may hold later writes; if a disk is left, name it as a source too", text.List(absent, 5))

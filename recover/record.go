@@ -125,6 +125,8 @@ type Record struct {
 	NextSteps []Step    `json:"next_steps"`
 	// Undone is set by Undo: the folder in which the recovered member is kept.
 	Undone string `json:"undone,omitempty"`
+
+	madeIn string // Output as it was stored
 }
 
 // Original is where an in-place recovery keeps what it replaced.

@@ -17,6 +17,11 @@ func (p *Plan) NextSteps(dataDir string, inPlace bool) []Step {
 	add := func(what string, commands ...string) { steps = append(steps, Step{what, commands}) }
 	distro := source.Distro(p.Distribution)
 	service := map[source.Distro]string{source.K3s: "k3s", source.RKE2: "rke2-server"}[distro]
+	if w := p.work; inPlace && w != nil {
+		for _, link := range w.links {
+			add("member/" + link + " was a link, and is now a plain folder. To keep it on its own disk, move it there under a new name and link it again.")
+		}
+	}
 	switch {
 	case distro.IsRancher():
 		db := "/var/lib/rancher/" + p.Distribution + "/server/db"

@@ -46,7 +46,7 @@ func LastRecovery(ctx context.Context, dataDir string) (*Record, error) {
 		if info, err := os.Stat(kept); err != nil || !info.IsDir() || !areNames(record.Original.Member) {
 			return nil, fmt.Errorf("%w: the original, %s, is gone", ErrNothingToUndo, text.Escape(kept))
 		}
-		record.Output, record.File = dir, filepath.Join(dir, recordName(n))
+		record.madeIn, record.Output, record.File = record.Output, dir, filepath.Join(dir, recordName(n))
 		return record, nil
 	}
 	return nil, fmt.Errorf("%w: no recovery --in-place has left an original in %s", ErrNothingToUndo, text.Escape(dir))
@@ -99,6 +99,10 @@ func planUndo(at site, record *Record) (*swap, error) {
 		return nil, wrongOutput(kept, "is in the way; move it aside")
 	}
 	if original.WALDir != "" {
+		var err error
+		if original.WALDir, err = at.ownWALDir(original.WALDir, record.madeIn); err != nil {
+			return nil, err
+		}
 		s.WALDir, s.WALIncoming, s.WALKept = original.WALDir, original.WAL, fmt.Sprintf("wal.undone-%d", n)
 		if kept := filepath.Join(s.WALDir, s.WALIncoming); !exists(kept) || !areNames(s.WALIncoming) {
 			return nil, fmt.Errorf("%w: the original WAL, %s, is gone", ErrNothingToUndo, text.Escape(kept))
@@ -106,4 +110,17 @@ func planUndo(at site, record *Record) (*swap, error) {
 	}
 	record.Undone, record.NextSteps = at.beside(s.Kept), []Step{}
 	return s, nil
+}
+
+// ownWALDir returns the separate WAL folder to change. A stored path is believed
+// only where it was stored: in a copy of the data dir, it is the original's.
+func (s site) ownWALDir(stored, storedIn string) (string, error) {
+	if s.config.WALDir != "" {
+		return source.Resolve(s.config.WALDir)
+	}
+	if storedIn != s.dir {
+		return "", wrongOptions("%s was copied or moved from %s, whose WAL is in %s; name this dir's own WAL folder with --wal-dir",
+			text.Escape(s.dir), text.Escape(storedIn), text.Escape(stored))
+	}
+	return stored, nil
 }

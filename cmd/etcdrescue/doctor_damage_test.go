@@ -48,8 +48,8 @@ func expectEtcdSaid(t *testing.T, f doctor.Finding, log string) {
 
 // patient is a stopped member with several segments and snapshots.
 type patient struct {
-	dir, earlyDB, otherDB string
-	truth                 fixtures.Truth
+	dir, earlyDB, otherDB, otherEarlyDB string
+	truth                               fixtures.Truth
 }
 
 func stagePatient(t *testing.T, v cluster.Version) patient {
@@ -68,6 +68,10 @@ func stagePatient(t *testing.T, v cluster.Version) patient {
 	p.truth = s.Truth()
 	s.Stop()
 	other := fixtures.Start(t, v)
+	other.Put("other", "early")
+	other.Stop()
+	p.otherEarlyDB = fixtures.Copy(t, fixtures.DB(other.Dir))
+	other.Start()
 	for i := range 90 {
 		other.Put("other", fmt.Sprint(i))
 	}
@@ -137,6 +141,7 @@ var dbAilments = []ailment{
 		fixtures.CopyTo(t, p.earlyDB, fixtures.DB(dir))
 	})},
 	{"another cluster's db", doctor.DBForeign, doctor.Lossy, inFiles(func(t *testing.T, dir string, p patient) { fixtures.CopyTo(t, p.otherDB, fixtures.DB(dir)) })},
+	{"another cluster's old db", doctor.DBForeign, doctor.No, inFiles(func(t *testing.T, dir string, p patient) { fixtures.CopyTo(t, p.otherEarlyDB, fixtures.DB(dir)) })},
 	{"a cut db", doctor.DBTruncated, doctor.No, inDB(func(t *testing.T, l *fixtures.Layout) fixtures.Place {
 		l.Used.Part(4*l.PageSize, 1).Cut(t)
 		return fixtures.Place{}

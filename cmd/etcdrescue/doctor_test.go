@@ -49,7 +49,7 @@ func TestDoctorForeseesForceNewClusterWithALearner(t *testing.T) {
 		for i := range 20 {
 			voter.Put("key", fmt.Sprint(i))
 		}
-		voter.Retry(func(context.Context) error { return hasSnapshots(learner.Dir, 2) })
+		voter.Retry(func(context.Context) error { return hasFiles(fixtures.Snaps(learner.Dir), 2) })
 		learner.Kill()
 		voter.Kill()
 
@@ -68,9 +68,9 @@ func TestDoctorForeseesForceNewClusterWithALearner(t *testing.T) {
 	})
 }
 
-func hasSnapshots(dir string, n int) error {
-	if len(fixtures.Snaps(dir)) < n {
-		return fmt.Errorf("%s has under %d snapshots", dir, n)
+func hasFiles(files []string, n int) error {
+	if len(files) < n {
+		return fmt.Errorf("only %q of %d files", files, n)
 	}
 	return nil
 }

@@ -73,7 +73,7 @@ func (p *page) plan(plan *etcdrecover.Plan) {
 	}
 	var found []string
 	for _, s := range plan.Sources {
-		found = append(found, fmt.Sprintf("%s, up to entry %d%s", s.Name, s.LastIndex, unlessZero(s.LastTerm, " of term %d")))
+		found = append(found, s.Name+unlessZero(s.LastIndex, ", up to entry %d")+unlessZero(s.LastTerm, " of term %d"))
 	}
 	found[0] += " (etcd " + plan.Version.String() + ")"
 	p.field("Found", found...)

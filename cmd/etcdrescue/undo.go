@@ -52,5 +52,8 @@ func (a *app) undo(ctx context.Context, dir string, yes bool) error {
 		return writeJSON(a.out, record)
 	}
 	a.out.paragraph("The original is back in " + text.Escape(record.Output) + ". The recovered member is kept in " + text.Escape(record.Undone) + "; delete it once you no longer need it.")
+	if walDir := record.Original.WALDir; walDir != "" {
+		a.out.paragraph("The original WAL is back in " + text.Escape(walDir) + " too.")
+	}
 	return nil
 }

@@ -50,6 +50,7 @@ const (
 	BackupNoHash       Code = "backup-no-hash"
 
 	MemberRemoved     Code = "member-removed"
+	MemberNeverJoined Code = "member-never-joined"
 	MemberTombstone   Code = "member-tombstone"
 	ConfChangeUnknown Code = "conf-change-unknown"
 	AlarmNoSpace      Code = "alarm-nospace"

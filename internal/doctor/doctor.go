@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/internal/compare"
 	"github.com/etcdrescue/etcdrescue/internal/evidence"
@@ -81,11 +82,11 @@ func (d *Diagnosis) weighTogether(ctx context.Context, r *reading.Reading, exams
 	return t, state.Revision, nil
 }
 
-// compareMembers looks for a divergence that no damage explains: one older than
+// compareMembers looks for a divergence that no damage to a db explains: one older than
 // the logs can be seen only against another member.
 func (d *Diagnosis) compareMembers(ctx context.Context, r *reading.Reading) error {
 	if len(r.Sources) < 2 || slices.ContainsFunc(d.Findings, func(f Finding) bool {
-		return f.Severity == Error && f.Code.IsDamage() || f.Code == SourcesMixed
+		return f.Severity == Error && strings.HasPrefix(string(f.Code), "db-") || f.Code == SourcesMixed
 	}) {
 		return nil
 	}

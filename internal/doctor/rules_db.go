@@ -146,7 +146,11 @@ func (e *exam) checkAgainstLog(file *evidence.DB) {
 		e.addDamage(file.Path, more, f)
 	}
 	if a.Foreign != "" {
-		add(0, Finding{Code: DBForeign, Message: "the db is of another cluster or history: " + a.Foreign, Impact: "etcd serves the wrong keys, or panics"})
+		f := Finding{Code: DBForeign, Message: "the db is of another cluster or history: " + a.Foreign, Impact: "etcd serves the wrong keys, or panics", start: Lossy}
+		if file.State().Index < e.boot.snapshot {
+			f.Impact, f.EtcdSays, f.start = "it is older than the snapshot, so etcd panics", []string{noSnapshotDB}, No
+		}
+		e.addDamage(file.Path, 0, f)
 		return
 	}
 	const silent = "etcd starts, and serves other data than its peers"

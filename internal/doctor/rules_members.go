@@ -24,6 +24,10 @@ func (e *exam) hasOtherVoters() bool {
 		slices.ContainsFunc(e.members().Voters(), func(m cluster.Member) bool { return m.ID != e.self() })
 }
 
+func (e *exam) neverJoined() bool {
+	return e.isDataDir() && e.s.Log != nil && len(e.s.Log.Damage) == 0 && e.t.Held == 0
+}
+
 func names(members []cluster.Member) string {
 	var all []string
 	for _, m := range members {
@@ -60,6 +64,12 @@ func (e *exam) checkMembers() {
 		e.addAt(removedAt, Finding{
 			Code: MemberRemoved, Severity: Error, Message: fmt.Sprintf("this member, %s, was removed from its cluster", e.self()), start: No,
 			Impact: "etcd exits or serves nothing. The data is whole up to the removal, and the other members may hold more",
+		})
+	}
+	if e.neverJoined() {
+		e.add(e.lastSegment(), Finding{
+			Code: MemberNeverJoined, Severity: Warning, Message: "this member has received no entry from its cluster", force: Lossy,
+			Impact: "it holds no keys and no members, so any cluster that is made of it alone is empty",
 		})
 	}
 	if e.hasTombstone {

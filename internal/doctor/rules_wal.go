@@ -91,6 +91,9 @@ func (e *exam) describeWALDamage(d wal.Damage) Finding {
 			f.start, f.Impact = Maybe, "some etcd releases stop at it, and others ERASE all that follows, so do not start etcd on this dir"
 		}
 	}
+	if d.Kind == wal.Zeroed && e.self() == 0 {
+		f.start, f.Impact, f.EtcdSays = No, "the record with the member's ID is gone, and etcd panics", []string{"cannot use none as id", "nil pointer dereference"}
+	}
 	if d.Repaired {
 		f.Message += "; its checksum shows what it was"
 	}

@@ -47,6 +47,8 @@ func (e *exam) verdict() (Verdict, bool) {
 func (e *exam) describeStart() string {
 	voters := len(e.members().Voters())
 	switch self, _ := e.members().Find(e.self()); {
+	case e.neverJoined():
+		return "Yes, but it serves nothing until its cluster sends it the data."
 	case self.IsLearner:
 		return "Yes, as a learner, which serves nothing without the voters."
 	case voters > 1:
@@ -64,11 +66,14 @@ func (e *exam) judgeForce(start Outcome) *Answer {
 	case outcome == Yes:
 		return &Answer{Yes, "Yes."}
 	}
-	lead := map[Outcome]string{Maybe: "Not cleanly in every release: ", Lossy: "Yes, but it may lose a write: ", No: "No: "}[outcome]
+	lead := map[Outcome]string{Maybe: "Not cleanly in every release: ", Lossy: "Yes, but with data missing: ", No: "No: "}[outcome]
 	return &Answer{outcome, fmt.Sprintf("%s%s (%s).%s", lead, cause.Message, cause.Code, onCopy)}
 }
 
 func judgeRecovery(t *timeline.Timeline, revision int64) Answer {
+	if t.Held == 0 && t.Base != nil && len(t.Losses) == 0 {
+		return Answer{No, "There is nothing to keep. " + timeline.NeverJoinedAdvice}
+	}
 	if t.Base == nil {
 		return Answer{No, "No: " + t.Losses[0].Message + ". Name a backup or another member's data dir as a source too."}
 	}
@@ -89,12 +94,14 @@ func judgeRecovery(t *timeline.Timeline, revision int64) Answer {
 
 // recoverCommand leaves out --accept-loss: without it, recover prints the loss.
 func recoverCommand(t *timeline.Timeline) string {
-	if t.Base == nil {
+	if t.Base == nil || t.Held == 0 && len(t.Losses) == 0 {
 		return ""
 	}
 	flags := []string{"--out", outputBeside(t.Sources[0])}
 	members, _ := t.Members.At(t.Held)
-	if len(members.Members) > 1 && !slices.ContainsFunc(t.Sources, func(s *evidence.Source) bool { return s.Identity().MemberID != 0 }) {
+	// Only the first data dir says which member is meant.
+	first := slices.IndexFunc(t.Sources, func(s *evidence.Source) bool { return s.Kind == source.DataDir || s.Kind == source.Segment })
+	if len(members.Members) > 1 && (first < 0 || t.Sources[first].Identity().MemberID == 0) {
 		flags = append(flags, "--name", "NAME")
 	}
 	return command("recover", t.Sources, flags...)

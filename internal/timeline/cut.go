@@ -1,13 +1,16 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/replay"
 	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -62,7 +65,7 @@ func (t *Timeline) AtRevision(ctx context.Context, revision int64) (*Timeline, e
 	if err != nil {
 		return nil, err
 	}
-	var reach []string
+	var reach [][2]uint64
 	for _, clean := range []bool{true, false} {
 		// An older base and the log undo everything, users and roles too.
 		for _, b := range fit {
@@ -95,9 +98,9 @@ func (t *Timeline) AtRevision(ctx context.Context, revision int64) (*Timeline, e
 		if err != nil {
 			return nil, err
 		}
-		reach = append(reach, text.Range("revision", max(1, b.Store.Compacted), state.Revision))
+		reach = append(reach, [2]uint64{uint64(max(1, b.Store.Compacted)), uint64(state.Revision)})
 	}
-	return nil, fmt.Errorf("revision %d is %w; the sources reach %s", revision, ErrOutOfReach, text.List(slices.Compact(reach), 5))
+	return nil, fmt.Errorf("revision %d is %w; the sources reach %s", revision, ErrOutOfReach, listRanges("revision", reach))
 }
 
 // AtIndex returns the timeline that ends with the given entry.
@@ -111,7 +114,7 @@ func (t *Timeline) AtIndex(ctx context.Context, index uint64) (*Timeline, error)
 			return t.cutTo(ctx, b, index)
 		}
 	}
-	var reach []string
+	var reach [][2]uint64
 	for _, b := range fit {
 		effects, from, err := t.effectsBefore(ctx, b)
 		if err != nil {
@@ -126,15 +129,15 @@ func (t *Timeline) AtIndex(ctx context.Context, index uint64) (*Timeline, error)
 		if index < b.Index && revision >= max(b.Store.Compacted, 1) {
 			return t.rewind(ctx, b, revision, index)
 		}
-		reach = append(reach, text.Range("entry", min(from, b.Index), b.Reach))
+		reach = append(reach, [2]uint64{min(from, b.Index), b.Reach})
 	}
-	return nil, fmt.Errorf("index %d is %w; the sources reach %s (--to-revision may reach further back)", index, ErrOutOfReach, text.List(slices.Compact(reach), 5))
+	return nil, fmt.Errorf("index %d is %w; the sources reach %s (--to-revision may reach further back)", index, ErrOutOfReach, listRanges("entry", reach))
 }
 
 // rewind goes back through a base's own history. Index is the entry that is
 // wanted, or zero for the one that made the revision.
 func (t *Timeline) rewind(ctx context.Context, b *Base, revision int64, index uint64) (*Timeline, error) {
-	if b.Store.Revision == revision && index == 0 {
+	if b.Store.Revision == revision && index == 0 && !everHadAuth(b.Store.Buckets) {
 		return t.cutTo(ctx, b, b.Index)
 	}
 	back := *b
@@ -167,7 +170,7 @@ func (t *Timeline) rewind(ctx context.Context, b *Base, revision int64, index ui
 	if err == nil {
 		err = t.listEntries(ctx, &authChanges, wal.Auth)
 	}
-	if state := back.Store.Buckets.State(); len(authChanges.LeftOut) > 0 || !known && len(state.Users)+len(state.Roles) > 0 {
+	if len(authChanges.LeftOut) > 0 || !known && everHadAuth(back.Store.Buckets) {
 		var changes []string
 		for _, e := range authChanges.LeftOut {
 			changes = append(changes, fmt.Sprintf("entry %d: %s", e.Index, e.Request))
@@ -178,4 +181,24 @@ func (t *Timeline) rewind(ctx context.Context, b *Base, revision int64, index ui
 		cut.Warnings = append(cut.Warnings, fmt.Sprintf("users and roles have no history, and stay as of entry %d. Changes that are not undone: %s", b.Index, text.List(changes, 20)))
 	}
 	return cut, err
+}
+
+// everHadAuth also sees users and roles that are all deleted: each change raises the auth revision from 1.
+func everHadAuth(b db.Buckets) bool {
+	revision := b[db.AuthBucket][db.AuthRevisionKey]
+	return len(b[db.UsersBucket])+len(b[db.RolesBucket]) > 0 || len(revision) == 8 && binary.BigEndian.Uint64(revision) > 1
+}
+
+// listRanges joins the ranges that touch.
+func listRanges(noun string, ranges [][2]uint64) string {
+	slices.SortFunc(ranges, func(a, b [2]uint64) int { return cmp.Compare(a[0], b[0]) })
+	var words []string
+	for len(ranges) > 0 {
+		joined := ranges[0]
+		for ranges = ranges[1:]; len(ranges) > 0 && ranges[0][0] <= joined[1]+1; ranges = ranges[1:] {
+			joined[1] = max(joined[1], ranges[0][1])
+		}
+		words = append(words, text.Range(noun, joined[0], joined[1]))
+	}
+	return text.List(words, 5)
 }

@@ -136,3 +136,6 @@ func toIDs(numbers []uint64) (ids []cluster.ID) {
 	}
 	return ids
 }
+
+// NeverJoinedAdvice comes first where a member holds not even one entry.
+const NeverJoinedAdvice = "This member never received anything from its cluster. Use another member's data dir, or a backup."
