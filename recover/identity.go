@@ -89,7 +89,8 @@ func (p past) pickSelf(name string) (cluster.Member, error) {
 	var matches []cluster.Member
 	for _, m := range p.roster.Members {
 		names = append(names, text.Member(m))
-		if name == "" || m.Name == name || m.ID == id {
+		// A member without a name never started, and so has no files.
+		if name == "" && (m.Name != "" || len(p.roster.Members) == 1) || name != "" && (m.Name == name || m.ID == id) {
 			matches = append(matches, m)
 		}
 	}

@@ -3,6 +3,7 @@ package recover
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -48,11 +49,11 @@ type work struct {
 func (e *Evidence) Plan(ctx context.Context, options Options) (*Plan, error) {
 	return run(ctx, e.config, func(ctx context.Context) (*Plan, error) {
 		p, err := e.planData(ctx, options, "")
-		if err == nil {
-			err = p.planIdentity()
-		}
 		if err != nil {
 			return nil, err
+		}
+		if err := p.planIdentity(); err != nil {
+			return nil, errors.Join(p.Refusal(), err) // say both at once
 		}
 		return p, nil
 	})

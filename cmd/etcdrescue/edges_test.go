@@ -74,6 +74,8 @@ func TestAZeroedHeadStopsEtcd(t *testing.T) {
 	if expectEtcdSaid(t, findingOf(t, d, doctor.WALZeroed), s.WaitExit()); d.Verdicts[0].Starts.Outcome != doctor.No {
 		t.Errorf("%+v", d.Verdicts[0].Starts)
 	}
+	fixtures.Remove(t, filepath.Join(s.Dir, "member", "wal"))
+	execute(t, "recover", s.Dir, "--dry-run").exits(exitLoss).says("it has no WAL", "give --name")
 	execute(t, "doctor", s.Dir, packedDir()).says("--name NAME")
 }
 

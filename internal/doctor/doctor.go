@@ -147,7 +147,7 @@ func (e *exam) applyRules() {
 // add records a finding about the file at path.
 func (e *exam) add(path string, f Finding) {
 	f.Source, f.File = e.s.Label, e.s.Rel(path)
-	f.Next = cmp.Or(f.Next, e.remedy.command, command("inspect", e.t.Sources))
+	f.Next = cmp.Or(f.Next, e.remedy.command, command("doctor", e.t.Sources, "BACKUP-OR-OTHER-MEMBER"))
 	if f.EtcdSays == nil {
 		f.EtcdSays = etcdSays[f.Code]
 	}

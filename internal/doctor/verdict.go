@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/source"
 	"github.com/etcdrescue/etcdrescue/internal/text"
@@ -101,7 +102,7 @@ func recoverCommand(t *timeline.Timeline) string {
 	members, _ := t.Members.At(t.Held)
 	// Only the first data dir says which member is meant.
 	first := slices.IndexFunc(t.Sources, func(s *evidence.Source) bool { return s.Kind == source.DataDir || s.Kind == source.Segment })
-	if len(members.Members) > 1 && (first < 0 || t.Sources[first].Identity().MemberID == 0) {
+	if count(members.Members, func(m cluster.Member) bool { return m.Name != "" }) > 1 && (first < 0 || t.Sources[first].Identity().MemberID == 0) {
 		flags = append(flags, "--name", "NAME")
 	}
 	return command("recover", t.Sources, flags...)
