@@ -34,11 +34,12 @@ func (e *exam) checkSnaps() {
 	}
 	for _, file := range e.s.Snaps {
 		f := unneeded
-		if file.Err == nil {
+		switch {
+		case file.Err == nil:
 			continue
-		} else if isNewest(file) {
+		case isNewest(file):
 			f = needed
-		} else if !e.isDataDir() {
+		case !e.isDataDir():
 			f = Finding{Impact: "it holds no v3 keys, only members and v2 keys"}
 		}
 		f.Code, f.Message = SnapDamaged, "this snapshot cannot be read: "+file.Err.Error()

@@ -28,7 +28,9 @@ type contender struct {
 	peakMiB int64
 }
 
-func (c *contender) median() float64 { return slices.Sorted(slices.Values(c.seconds))[len(c.seconds)/2] }
+func (c *contender) median() float64 {
+	return slices.Sorted(slices.Values(c.seconds))[len(c.seconds)/2]
+}
 
 // match is one row of the table, with its targets.
 type match struct {
