@@ -39,6 +39,8 @@ type Audit struct {
 	Kubernetes, Kubeadm bool
 
 	brokenKeys []string
+	// spansPuts means that the log has puts up to the db's index.
+	spansPuts bool
 	// unkept are records that changed what their put was to leave as it was.
 	unkept []Rot
 	// inLogFrom is the revision from which the log surely made every record, or zero.
@@ -81,6 +83,9 @@ func (t *Timeline) audit(ctx context.Context, b *Base) (*Audit, error) {
 	a := r.Audit
 	if rough == nil {
 		a.judge(r.aligned, b, upTo, fromBirth)
+	}
+	if err := t.auditEarlier(ctx, b, a, since, upTo); err != nil {
+		return nil, err
 	}
 	if len(a.Check.Gaps) > 0 || slices.ContainsFunc(b.Tree.Damage, costsData) {
 		return a, nil
@@ -170,6 +175,7 @@ func (t *Timeline) readBoth(ctx context.Context, b *Base, since, upTo uint64, ro
 	}
 	b.Store = store.FromTree(b.Tree, max(1, a.Check.Last.Main, b.Tree.State.Compacted), len(a.Check.Gaps))
 	p.align(collected.stamps, upTo)
+	a.spansPuts = len(p.all) > 0 && p.all[0].index <= upTo
 	return &comparison{a, &alignment{p, collected.stamps}, keys}, nil
 }
 

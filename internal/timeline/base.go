@@ -142,7 +142,11 @@ func (t *Timeline) examine(ctx context.Context, b *Base) (err error) {
 	if b.Audit, err = t.audit(ctx, b); err != nil {
 		return err
 	}
-	if err := t.checkBelonging(b); err != nil {
+	// A backup of the restored cluster itself would hold some of the log's puts.
+	if err := t.checkBelonging(b); (err != nil || b.Audit.spansPuts) && t.mayBeRestoredFrom(b) {
+		t.takeAsRestored(b)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	b.Unfit = t.faultOf(b)
@@ -212,6 +216,9 @@ func (t *Timeline) checkBelonging(b *Base) error {
 	// A 3.4 restore leaves only the old cluster's members in the bucket.
 	if len(roster.Members) > 0 && len(t.knownIDs) > 0 && !shares && !agrees && b.Index > t.restoredAt {
 		a.Foreign = fmt.Sprintf("its members (such as %s) appear nowhere in the log or the snapshots", roster.Members[0].ID)
+	}
+	if a.Foreign == "" && !agrees && t.hasForeignWAL(b) {
+		return mixed("the WAL is of another cluster: neither %s nor a .snap file knows its member %s, or any other that it names", b.Name(), b.Source.Identity().MemberID)
 	}
 	if b.Source.Log != nil || len(t.Sources) == 1 {
 		return nil

@@ -53,14 +53,16 @@ func (t *Timeline) account(ctx context.Context) error {
 		t.Losses = []Loss{{Code: "no-base", Message: ErrNoBase.Error(), LastIndex: t.Held}}
 		return nil
 	}
-	t.Losses = slices.Clone(t.Base.Doubts)
+	t.Losses = slices.Concat(t.Base.Doubts, t.leftBehind)
 	// A newer db voids what a deposed leader had logged beyond it.
 	deposed := t.Base.Reach == t.Base.Index && t.Log.Covers(t.Base.Index, t.Held) && t.Held > t.Committed()
 	if t.End < t.Held && !deposed {
 		t.Losses = append(t.Losses, t.lostEntries())
 	}
 	for _, s := range t.Sources {
-		t.accountForEnd(s)
+		if err := t.accountForEnd(ctx, s); err != nil {
+			return err
+		}
 	}
 	for _, b := range t.Bases {
 		switch {
@@ -187,24 +189,71 @@ func (t *Timeline) OpenEnd(s *evidence.Source) string {
 	return ""
 }
 
-func (t *Timeline) accountForEnd(s *evidence.Source) {
+func (t *Timeline) accountForEnd(ctx context.Context, s *evidence.Source) error {
 	if besideWAL(s) {
 		t.Warnings = append(t.Warnings, s.Label+" lies in a data dir whose WAL may hold newer writes; name the data dir to keep them")
 	}
 	why := t.OpenEnd(s)
 	if why == "" {
-		return
+		return nil
 	}
 	message := fmt.Sprintf("nothing proves that %s held no write after entry %d: %s", s.Label, max(t.End, t.Held), why)
-	// Beside a member whose log is whole, it is no worse than an absent peer.
-	if slices.ContainsFunc(t.Sources, func(other *evidence.Source) bool {
-		last, _ := other.Last()
-		return other.Log != nil && other.Kind == source.DataDir && t.OpenEnd(other) == "" && last >= t.Held
-	}) {
+	outrun, err := t.outrunsDamage(ctx, s)
+	if outrun || t.quorumIsCovered(s) {
 		t.Warnings = append(t.Warnings, message)
-		return
+	} else {
+		t.Losses = append(t.Losses, Loss{Code: "end-unknown", Message: message, FirstIndex: max(t.End, t.Held) + 1})
 	}
-	t.Losses = append(t.Losses, Loss{Code: "end-unknown", Message: message, FirstIndex: max(t.End, t.Held) + 1})
+	return err
+}
+
+// quorumIsCovered reports whether every quorum includes another member whose log
+// is whole, so that one of those holds each write that was acknowledged.
+func (t *Timeline) quorumIsCovered(damaged *evidence.Source) bool {
+	members, _ := t.Members.At(max(t.End, t.Held))
+	voters, whole, furthest := members.Voters(), 0, uint64(0)
+	for _, voter := range voters {
+		isWhole := false
+		for _, s := range t.Sources {
+			if id := s.Identity().MemberID; id == voter.ID && id != damaged.Identity().MemberID && s.Kind == source.DataDir && t.OpenEnd(s) == "" {
+				last, _ := s.Last()
+				isWhole, furthest = true, max(furthest, last)
+			}
+		}
+		if isWhole {
+			whole++
+		}
+	}
+	// Copies that all lack a committed entry are older than the damage.
+	return len(voters)-whole < len(voters)/2+1 && whole > 0 && furthest >= t.Committed()
+}
+
+// outrunsDamage reports whether the other logs go on past a source's last entry
+// by at least as many bytes as the damage at its end can hide.
+func (t *Timeline) outrunsDamage(ctx context.Context, s *evidence.Source) (bool, error) {
+	if s.Log == nil || s.Log.Full || len(s.Log.Trailing) == 0 {
+		return false, nil
+	}
+	hidden := int64(0)
+	for _, d := range s.Log.Trailing {
+		if hidden += d.Length; !isBounded(s.Log, d) {
+			return false, nil
+		}
+	}
+	last, _ := s.Log.Last()
+	err := t.Log.Between(last, t.End)(ctx, wal.AllKinds, func(e *wal.Entry) error {
+		const leastFraming = 20
+		hidden -= int64(len(e.Data)) + leastFraming
+		return nil
+	})
+	return hidden <= 0, err
+}
+
+// isBounded reports whether damage is changed bytes, with the segment's unused space after them.
+func isBounded(log *wal.Log, d wal.Damage) bool {
+	last := log.Segments[len(log.Segments)-1]
+	return !slices.Contains([]wal.DamageKind{wal.TornTail, wal.Cut, wal.MissingSegment, wal.Foreign}, d.Kind) &&
+		(d.Segment != last.Name || d.Offset+d.Length < last.Size)
 }
 
 // listEntries fills in what the log still says about a lost range: the entries

@@ -67,6 +67,7 @@ type Timeline struct {
 
 	options      Options
 	observed     *Base
+	leftBehind   []Loss // newer records in dbs that cannot serve
 	events       []membership.Event
 	alarmChanges []alarmChange
 	knownIDs     []cluster.ID
@@ -240,7 +241,8 @@ func (t *Timeline) choose(ctx context.Context) error {
 		}
 	}
 	t.Held = t.highWater()
-	for _, b := range slices.Clone(t.Bases) {
+	files := slices.Clone(t.Bases)
+	for _, b := range files {
 		reach := t.Held
 		if b.Unfit == "" || b.Kind == PreviousCommit || b.Audit != nil && b.Audit.Foreign != "" || t.settled(reach) && t.Log.Last() >= reach && reach > 0 {
 			continue
@@ -252,6 +254,13 @@ func (t *Timeline) choose(ctx context.Context) error {
 		if salvaged != nil {
 			t.Bases = append(t.Bases, salvaged)
 			t.consider(salvaged)
+		}
+	}
+	for _, b := range files {
+		if b.isUnbounded() {
+			if err := t.searchUnbounded(ctx, b); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
