@@ -38,7 +38,7 @@ type earlierRuns struct {
 	keepers   map[uint64][]int // by key, the puts that keep a value or lease
 
 	last   *landmark
-	strays []stamp // since last, the records that no put makes
+	strays []stamp // since last, the records that no put spells out
 	// unconfirmed are strays between two landmarks. The later of those may be a
 	// hole's repeat of a logged put, unless a third follows it.
 	unconfirmed, found []Rot
@@ -115,12 +115,16 @@ func (e *earlierRuns) visit(r *db.Record) {
 	c := contentOf(r.Key, r.Value, r.Lease)
 	i, made := e.makers[c]
 	switch {
-	case slices.ContainsFunc(e.keepers[c.key], func(j int) bool { return e.all[j].makes(c) }):
 	case !made && len(e.strays) < mostStrays:
 		e.strays = append(e.strays, stamp{content: c, Revision: r.Revision, offset: r.Stored.Offset})
-	case made && i >= 0 && e.anchors(i):
+	case made && i >= 0 && e.anchors(i) && !e.mayKeep(c, -1, len(e.all)):
 		e.arrive(&landmark{anchor{r.Main, e.all[i].index}, i})
 	}
+}
+
+// mayKeep reports whether a put between two others can have made c by keeping a value or lease.
+func (e *earlierRuns) mayKeep(c content, after, before int) bool {
+	return slices.ContainsFunc(e.keepers[c.key], func(j int) bool { return after < j && j < before && e.all[j].makes(c) })
 }
 
 // leadsTo reports whether the log can get from the last landmark to a revision
@@ -134,7 +138,9 @@ func (e *earlierRuns) arrive(next *landmark) {
 	if e.leadsTo(next.put, next.revision) {
 		e.found, e.unconfirmed = append(e.found, e.unconfirmed...), nil
 		for _, s := range e.strays {
-			e.judgeBetween(s, next.put)
+			if !e.mayKeep(s.content, e.last.put, next.put) {
+				e.judgeBetween(s, next.put)
+			}
 		}
 	} else {
 		e.judgeNext()

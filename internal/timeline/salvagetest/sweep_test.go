@@ -38,6 +38,11 @@ func TestSweep(t *testing.T) {
 				boards[i%len(boards)].trial(t, rand.New(rand.NewPCG(seed, uint64(i))), i)
 			})
 		}
+		for i := range trials / len(fixtures.Versions) / 10 {
+			b, random := boards[i%len(boards)], rand.New(rand.NewPCG(seed, uint64(i)))
+			t.Run("hole and rot "+strconv.Itoa(i), func(t *testing.T) { b.holeAndRot(t, random) })
+			t.Run("both cut "+strconv.Itoa(i), func(t *testing.T) { b.bothCut(t, random) })
+		}
 	})
 }
 
