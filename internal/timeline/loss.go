@@ -162,7 +162,7 @@ func (t *Timeline) lostEntries() Loss {
 func (t *Timeline) OpenEnd(s *evidence.Source) string {
 	if s.Log == nil {
 		if s.Kind == source.DataDir {
-			return "it has no WAL"
+			return "it has no WAL (if etcd ran with --wal-dir, give that flag)"
 		}
 		return ""
 	}
