@@ -25,7 +25,13 @@ const headSize = 8 << 10
 // formatOf goes by content alone, so that a wrong or missing suffix is no
 // matter. It returns nil for what is not packed.
 func formatOf(head []byte) archives.Format {
-	for _, format := range []archives.Format{archives.Gz{}, archives.Zstd{}, archives.Xz{}, archives.Bz2{}, archives.Zip{}, archives.Tar{}} {
+	formats := []archives.Format{archives.Gz{}, archives.Zstd{}, archives.Xz{}, archives.Bz2{}, archives.Zip{}}
+	// A tar header is known only by its checksum. Blank, that matches one db in some hundreds.
+	const tarSum, tarSumEnd = 148, 156
+	if len(head) >= tarSumEnd && bytes.ContainsAny(head[tarSum:tarSumEnd], "1234567") {
+		formats = append(formats, archives.Tar{})
+	}
+	for _, format := range formats {
 		if match, _ := format.Match(context.Background(), "", bytes.NewReader(head)); match.ByStream {
 			return format
 		}
