@@ -15,7 +15,9 @@ build:
 demo: build
 	scripts/demo
 
+# The fixtures' own tests come first, and build the servers for all the others.
 test:
+	go test -timeout 60m ./fixtures
 	go test -timeout 60m ./...
 	go test -C examples/reset -timeout 30m ./...
 
