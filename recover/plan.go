@@ -159,9 +159,6 @@ func reshape(s *store.Store, o Options) *store.Store {
 	return s
 }
 
-// maxOldRecord is the size from which etcd 3.4.10 to 3.5.8 refuse to read a record.
-const maxOldRecord = 10 << 20
-
 func (p *Plan) planTail(ctx context.Context, offline string) error {
 	t, o := p.work.cut, p.work.options
 	p.Tail = Tail{First: t.Base.Index + 1, Last: t.End, AppliedOffline: offline, From: []string{}, Uncommitted: []Entry{}}
@@ -175,8 +172,7 @@ func (p *Plan) planTail(ctx context.Context, offline string) error {
 	}
 	committed := t.Committed()
 	return t.Log.Between(t.Base.Index, t.End)(ctx, wal.AllKinds, func(e *wal.Entry) error {
-		const framing = 64
-		if len(e.Data)+framing >= maxOldRecord && t.Version <= cluster.V35 && p.Tail.AppliedOffline == "" {
+		if timeline.IsOversized(e) && t.Version <= cluster.V35 && p.Tail.AppliedOffline == "" {
 			p.Tail.AppliedOffline = fmt.Sprintf("entry %d is too large for etcd %s to read back", e.Index, t.Version)
 		}
 		if e.Index > committed && request.StateChanges.Has(e.Kind()) {
@@ -222,14 +218,7 @@ func (p *Plan) planWarnings(ctx context.Context, state *replay.Result) error {
 	return err
 }
 
-func (e *Evidence) firstDir() *evidence.Source {
-	for _, s := range e.reading.Sources {
-		if s.Kind == source.DataDir || s.Kind == source.Segment {
-			return s
-		}
-	}
-	return nil
-}
+func (e *Evidence) firstDir() *evidence.Source { return evidence.FirstMember(e.reading.Sources) }
 
 func (w *work) past() (p past) {
 	t := w.timeline

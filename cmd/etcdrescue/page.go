@@ -97,8 +97,7 @@ func (p *page) table(header []string, rows [][]string) error {
 
 // writeJSON prints one indented document.
 func writeJSON[T any](p *page, value T) error {
-	encoder := json.NewEncoder(p)
-	encoder.SetEscapeHTML(false)
+	encoder := p.jsonLines()
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
 }

@@ -100,9 +100,8 @@ func recoverCommand(t *timeline.Timeline) string {
 	}
 	flags := []string{"--out", outputBeside(t.Sources[0])}
 	members, _ := t.Members.At(t.Held)
-	// Only the first data dir says which member is meant.
-	first := slices.IndexFunc(t.Sources, func(s *evidence.Source) bool { return s.Kind == source.DataDir || s.Kind == source.Segment })
-	if count(members.Members, func(m cluster.Member) bool { return m.Name != "" }) > 1 && (first < 0 || t.Sources[first].Identity().MemberID == 0) {
+	first := evidence.FirstMember(t.Sources)
+	if count(members.Members, func(m cluster.Member) bool { return m.Name != "" }) > 1 && (first == nil || first.Identity().MemberID == 0) {
 		flags = append(flags, "--name", "NAME")
 	}
 	return command("recover", t.Sources, flags...)

@@ -233,3 +233,13 @@ func (s *Source) Owner() fs.FileInfo {
 	}
 	return s.files[len(s.files)-1].info
 }
+
+// FirstMember returns the source that gives a recovery its identity, or nil.
+func FirstMember(sources []*Source) *Source {
+	for _, s := range sources {
+		if s.Kind == source.DataDir || s.Kind == source.Segment {
+			return s
+		}
+	}
+	return nil
+}

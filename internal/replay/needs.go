@@ -91,9 +91,6 @@ func Survey(ctx context.Context, entries Entries) (*Needs, error) {
 	return n, err
 }
 
-// ReadsKeys reports whether the base's records must be loaded.
-func (n *Needs) ReadsKeys() bool { return n.readsKeys }
-
 // Load takes in the base's records, in order.
 func (n *Needs) Load(r *db.Record) error {
 	if !n.readsKeys || len(r.Key) == 0 {

@@ -128,7 +128,7 @@ func (t *Timeline) readEvents(ctx context.Context) error {
 			if e.Kind() == wal.Cluster && event.Op == membership.Publish {
 				logged = max(logged, cluster.V36) // earlier releases publish through v2
 			}
-		} else if r, _ := e.Request(); r.V2 != nil && isUserWrite(r.V2) {
+		} else if IsUserV2Write(e) {
 			t.logsUserV2 = true
 		}
 		return nil
