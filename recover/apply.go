@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcdrescue/etcdrescue/internal/source"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // CheckOutput finds at once, before any source is read, what would keep

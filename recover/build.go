@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/etcdrescue/etcdrescue/internal/evidence"
-	"github.com/etcdrescue/etcdrescue/internal/source"
-	"github.com/etcdrescue/etcdrescue/internal/store"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
@@ -29,7 +29,7 @@ func (w *work) dbRoom() int64 {
 		return w.content.Bytes + 1<<20
 	}
 	size := w.content.Bytes
-	if audit := w.cut.Base.Audit; audit != nil { // free pages are not written
+	if audit := w.cut.Base.Report; audit != nil { // free pages are not written
 		size -= w.cut.Base.Store.Bytes - audit.Check.UsedBytes
 	}
 	return size + size/4 + 1<<20

@@ -6,7 +6,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/etcdrescue/etcdrescue/internal/progress"
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // disk is the one seam through which files are changed. After a step fails,

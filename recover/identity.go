@@ -5,7 +5,8 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -88,7 +89,7 @@ func (p past) pickSelf(name string) (cluster.Member, error) {
 	var names []string
 	var matches []cluster.Member
 	for _, m := range p.roster.Members {
-		names = append(names, text.Member(m))
+		names = append(names, membership.Label(m))
 		// A member without a name never started, and so has no files.
 		if name == "" && (m.Name != "" || len(p.roster.Members) == 1) || name != "" && (m.Name == name || m.ID == id) {
 			matches = append(matches, m)

@@ -11,9 +11,9 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/etcdrescue/etcdrescue/internal/scratch"
-	"github.com/etcdrescue/etcdrescue/internal/source"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // Everything that one recovery leaves has the same number.

@@ -6,7 +6,7 @@ import (
 
 	"go.etcd.io/etcd/client/pkg/v3/types"
 
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // Options say what to make of the sources. With none, the survivor keeps its

@@ -12,13 +12,16 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/evidence"
-	"github.com/etcdrescue/etcdrescue/internal/replay"
-	"github.com/etcdrescue/etcdrescue/internal/request"
-	"github.com/etcdrescue/etcdrescue/internal/source"
-	"github.com/etcdrescue/etcdrescue/internal/store"
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
@@ -27,7 +30,7 @@ import (
 type work struct {
 	*Evidence
 	options  Options
-	cut      *timeline.Timeline
+	cut      *session.View
 	refusal  *LossError
 	identity identity
 	// content goes into the db, at index. The entries after it, to cut.End, are carried.
@@ -59,12 +62,12 @@ func (e *Evidence) Plan(ctx context.Context, options Options) (*Plan, error) {
 	})
 }
 
-func (e *Evidence) cutAsAsked(ctx context.Context, o Options) (*timeline.Timeline, error) {
+func (e *Evidence) cutAsAsked(ctx context.Context, o Options) (*session.View, error) {
 	switch t := e.timeline; {
 	case t.Base == nil:
 		return nil, &LossError{Losses: publicLosses(t.Losses), Hopeless: true}
-	case t.Version > cluster.V37:
-		return nil, fmt.Errorf("etcd %s wrote this, and releases after 3.7 are not supported", t.Version)
+	case t.Unsupported() != nil:
+		return nil, t.Unsupported()
 	case o.ToRevision > 0:
 		return t.AtRevision(ctx, o.ToRevision)
 	case o.ToIndex > 0:
@@ -123,7 +126,7 @@ func (e *Evidence) planData(ctx context.Context, o Options, offline string) (*Pl
 
 func (p *Plan) planLosses(revision int64) {
 	w := p.work
-	p.Losses = slices.DeleteFunc(publicLosses(w.cut.Losses), func(l Loss) bool { return l.Code == timeline.V2Lost && !p.KeepsV2 })
+	p.Losses = slices.DeleteFunc(publicLosses(w.cut.Losses), func(l Loss) bool { return l.Code == string(loss.V2Lost) && !p.KeepsV2 })
 	for i, loss := range p.Losses {
 		if loss.Code == "entries-lost" || loss.Code == "end-unknown" {
 			p.Losses[i].FirstRevision = revision + 1
@@ -172,7 +175,7 @@ func (p *Plan) planTail(ctx context.Context, offline string) error {
 	}
 	committed := t.Committed()
 	return t.Log.Between(t.Base.Index, t.End)(ctx, wal.AllKinds, func(e *wal.Entry) error {
-		if timeline.IsOversized(e) && t.Version <= cluster.V35 && p.Tail.AppliedOffline == "" {
+		if session.IsOversized(e) && release.MayRefuseLargeRecords(t.Version) && p.Tail.AppliedOffline == "" {
 			p.Tail.AppliedOffline = fmt.Sprintf("entry %d is too large for etcd %s to read back", e.Index, t.Version)
 		}
 		if e.Index > committed && request.StateChanges.Has(e.Kind()) {
@@ -195,7 +198,7 @@ func (p *Plan) planWarnings(ctx context.Context, state *replay.Result) error {
 		}
 		p.warn("etcd releases differ on %s of the tail. Entry %d is %s; %s", text.Count(n, "entry"), state.Caveats[0].Index, state.Caveats[0].Caveat, consequence)
 	}
-	if t.Version != 0 && t.Version < cluster.V34 {
+	if release.IsTooOld(t.Version) {
 		p.warn("etcd %s wrote this, and only 3.4 to 3.7 are tested; start 3.4 on the result", t.Version)
 	}
 	kubernetes, kubeadm, err := t.Keyspace(ctx)
@@ -210,8 +213,8 @@ func (p *Plan) planWarnings(ctx context.Context, state *replay.Result) error {
 		w.distro = source.Kubeadm
 	}
 	p.Distribution = string(w.distro)
-	members, _ := t.Members.At(t.Held)
-	mayGoBack := len(p.Losses) > 0 || t.End < t.Held || t.Base.Kind == timeline.Rewound || t.Log.Last() < t.End || len(members.Voters()) > 1
+	members, _ := t.Members.At(t.LastKnownIndex)
+	mayGoBack := len(p.Losses) > 0 || t.End < t.LastKnownIndex || t.Base.Kind == session.Rewound || t.Log.Last() < t.End || len(members.Voters()) > 1
 	if kubernetes && mayGoBack && w.options.BumpRevision == 0 {
 		p.warn("these are Kubernetes' keys, and the revision may go backwards, which silences watches and leaves caches stale: add --bump-revision 1000000000 --mark-compacted")
 	}
@@ -222,7 +225,7 @@ func (e *Evidence) firstDir() *evidence.Source { return evidence.FirstMember(e.r
 
 func (w *work) past() (p past) {
 	t := w.timeline
-	latest, _ := t.Members.At(max(t.Held, t.End))
+	latest, _ := t.Members.At(max(t.LastKnownIndex, t.End))
 	p.roster = latest.Roster
 	for _, s := range t.Sources {
 		p.ClusterID = cmp.Or(p.ClusterID, s.Identity().ClusterID)
@@ -262,16 +265,16 @@ func (p *Plan) planIdentity() (err error) {
 	p.ClearedAlarms = append(p.ClearedAlarms, w.cleared...)
 	var absent, all []string
 	for _, m := range id.others {
-		all = append(all, text.Member(m))
+		all = append(all, membership.Label(m))
 		if !m.IsLearner && !slices.ContainsFunc(p.Sources, func(s Source) bool { return s.MemberID == m.ID }) {
-			absent = append(absent, text.Member(m))
+			absent = append(absent, membership.Label(m))
 		}
 	}
 	if slices.ContainsFunc(id.others, func(m cluster.Member) bool { return !m.IsLearner }) {
-		p.Advice = timeline.QuorumAdvice
+		p.Advice = session.QuorumAdvice
 	}
-	if w.timeline.Held == 0 {
-		p.Advice = timeline.NeverJoinedAdvice
+	if w.timeline.LastKnownIndex == 0 {
+		p.Advice = session.NeverJoinedAdvice
 		p.warn("the sources hold no data at all, so the result is an empty cluster")
 	}
 	if len(absent) > 0 {
@@ -289,20 +292,20 @@ func rankSources(sources []*evidence.Source) (ranked []Source) {
 		ranked = append(ranked, Source{s.Label, string(s.Kind), s.Identity().MemberID, index, term})
 	}
 	slices.SortStableFunc(ranked, func(a, b Source) int {
-		return timeline.Freshness{Term: b.LastTerm, Index: b.LastIndex}.Compare(timeline.Freshness{Term: a.LastTerm, Index: a.LastIndex})
+		return session.Freshness{Term: b.LastTerm, Index: b.LastIndex}.Compare(session.Freshness{Term: a.LastTerm, Index: a.LastIndex})
 	})
 	return ranked
 }
 
-func describeBase(t *timeline.Timeline) Base {
+func describeBase(t *session.View) Base {
 	b := t.Base
 	return Base{string(b.Kind), b.Name(), b.Index, b.Store.Revision, t.Why()}
 }
 
-func publicLosses(losses []timeline.Loss) []Loss {
+func publicLosses(losses []loss.Loss) []Loss {
 	public := []Loss{}
 	for _, l := range losses {
-		loss := Loss{l.Code, l.Message, l.FirstIndex, l.LastIndex, l.FirstRevision, l.LastRevision, l.Keys, nil}
+		loss := Loss{string(l.Code), l.Message, l.FirstIndex, l.LastIndex, l.FirstRevision, l.LastRevision, l.Keys, nil}
 		for _, e := range l.LeftOut {
 			loss.LeftOut = append(loss.LeftOut, Entry(e))
 		}

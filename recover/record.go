@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 

@@ -22,11 +22,10 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/etcdrescue/etcdrescue/internal/evidence"
-	"github.com/etcdrescue/etcdrescue/internal/progress"
-	"github.com/etcdrescue/etcdrescue/internal/quiet"
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 )
 
 // Errors to test for with errors.Is. See also [LossError].
@@ -36,9 +35,9 @@ var (
 	// ErrChanged means that a source was written between reading and applying.
 	ErrChanged = evidence.ErrChanged
 	// ErrMixed means that the sources are of different clusters or histories.
-	ErrMixed = timeline.ErrMixed
+	ErrMixed = session.ErrMixed
 	// ErrOutOfReach means that no source holds the revision or index asked for.
-	ErrOutOfReach = timeline.ErrOutOfReach
+	ErrOutOfReach = session.ErrOutOfReach
 	// ErrOptions means that the options are wrong, or too few for these sources.
 	ErrOptions = errors.New("wrong options")
 	// ErrOutput means that the output cannot go where it was asked to.
@@ -101,7 +100,7 @@ func run[T any](ctx context.Context, c Config, f func(context.Context) (T, error
 	if c.Progress != nil {
 		ctx = progress.With(ctx, func(stage string, done, total int64) { c.Progress(Progress{stage, done, total}) })
 	}
-	err = quiet.Catch(func() (err error) {
+	err = panics.Catch(func() (err error) {
 		result, err = f(ctx)
 		return err
 	})
@@ -111,8 +110,8 @@ func run[T any](ctx context.Context, c Config, f func(context.Context) (T, error
 // Evidence is some sources, opened and checked. It is not for concurrent use.
 type Evidence struct {
 	config   Config
-	reading  *reading.Reading
-	timeline *timeline.Timeline
+	reading  *session.Session
+	timeline *session.View
 	digest   digest
 	early    earlyCopy
 }
@@ -122,16 +121,16 @@ type Evidence struct {
 func Collect(ctx context.Context, sources []string, config Config) (*Evidence, error) {
 	e := &Evidence{config: config}
 	_, err := run(ctx, config, func(ctx context.Context) (_ struct{}, err error) {
-		if e.reading, err = reading.Open(ctx, sources, reading.Places{WALDir: config.WALDir, TmpDir: config.TmpDir}); err == nil {
+		if e.reading, err = session.Open(ctx, sources, session.Config{WALDir: config.WALDir, TmpDir: config.TmpDir}); err == nil {
 			e.startEarlyCopy()
-			e.timeline, err = e.reading.Timeline(ctx, timeline.Options{Observer: &e.digest})
+			e.timeline, err = e.reading.View(ctx, session.Options{Observer: &e.digest})
 		}
 		return struct{}{}, err
 	})
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
-	config.log().InfoContext(ctx, "read the sources", "sources", len(e.reading.Sources), "etcd", e.timeline.Version.String(), "last_index", e.timeline.Held)
+	config.log().InfoContext(ctx, "read the sources", "sources", len(e.reading.Sources), "etcd", e.timeline.Version.String(), "last_index", e.timeline.LastKnownIndex)
 	return e, nil
 }
 

@@ -6,8 +6,8 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/etcdrescue/etcdrescue/internal/source"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // NextSteps says what to do once the plan has been applied to dataDir, which is

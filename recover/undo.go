@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/etcdrescue/etcdrescue/internal/source"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // LastRecovery returns the record of the recovery that [Undo] would take back.

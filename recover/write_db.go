@@ -13,10 +13,10 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/replay"
-	"github.com/etcdrescue/etcdrescue/internal/store"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -32,7 +32,7 @@ func (d *digest) add(data []byte) {
 	d.count, d.sum = d.count+1, crc32.Update(d.sum, castagnoli, data)
 }
 
-// Start and Visit make it a timeline.Observer.
+// Start and Visit make it a session.Observer.
 func (d *digest) Start(int64)        { *d = digest{} }
 func (d *digest) Visit(r *db.Record) { d.add(r.Stored.Value) }
 
@@ -45,7 +45,7 @@ func (w *work) buckets() db.Buckets {
 	for _, id := range w.identity.banned {
 		b[db.RemovedBucket][id.String()] = []byte("removed")
 	}
-	if _, stored := b[db.MetaBucket][db.ConfStateKey]; stored || w.cut.Version >= cluster.V35 {
+	if _, stored := b[db.MetaBucket][db.ConfStateKey]; stored || release.StoresTerm(w.cut.Version) {
 		b[db.MetaBucket][db.ConfStateKey], _ = json.Marshal(db.ConfState{Voters: []uint64{uint64(self.ID)}}) // plain numbers
 	}
 	return b
@@ -56,7 +56,7 @@ func (w *work) buckets() db.Buckets {
 func (w *work) dataBuckets() db.Buckets {
 	b := w.content.Buckets.Clone()
 	term := w.term
-	if _, stored := b[db.MetaBucket][db.TermKey]; !stored && w.cut.Version < cluster.V35 {
+	if _, stored := b[db.MetaBucket][db.TermKey]; !stored && !release.StoresTerm(w.cut.Version) {
 		term = 0
 	}
 	store.SetIndex(b, w.index, term)
@@ -82,7 +82,7 @@ func (w *work) writeDB(ctx context.Context, path string, buckets db.Buckets) (di
 			return digest{}, err
 		}
 	}
-	salvaged := w.cut.Base.Kind == timeline.Carved || w.cut.Base.Kind == timeline.Refilled
+	salvaged := w.cut.Base.Kind == session.Carved || w.cut.Base.Kind == session.Refilled
 	return rewriteDB(ctx, w.content, buckets, salvaged, path)
 }
 

@@ -16,9 +16,9 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/etcdrescue/etcdrescue/internal/membership"
-	"github.com/etcdrescue/etcdrescue/internal/quiet"
-	"github.com/etcdrescue/etcdrescue/internal/request"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/quiet"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 

@@ -22,7 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/wire"
+	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
 
 // MaxSize is the largest .snap file that is read. Without user v2 keys one has

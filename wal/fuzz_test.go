@@ -7,8 +7,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/etcdrescue/etcdrescue/fixtures"
-	"github.com/etcdrescue/etcdrescue/internal/membership"
-	"github.com/etcdrescue/etcdrescue/internal/request"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 

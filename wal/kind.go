@@ -3,7 +3,7 @@ package wal
 import (
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/etcdrescue/etcdrescue/internal/wire"
+	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
 
 // Kind says what an entry asks for.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/wire"
+	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
 
 // RecordType says what a record's data holds.

@@ -8,7 +8,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/etcdrescue/etcdrescue/internal/wire"
+	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
 
 // MaxNesting is the deepest nesting of messages that is decoded. A nested

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/etcdrescue/etcdrescue/internal/request"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 
-	"github.com/etcdrescue/etcdrescue/internal/progress"
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 )
 
 // bar shows the stage that is running, on a terminal and for long work only.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // numberOrDash gives a dash for zero, which stands for unknown.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/compare"
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/query/diff"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 func (a *app) diffCommand() *cobra.Command {
@@ -24,8 +24,8 @@ revision, is no difference. Exits 2 if there is one.`,
   etcdrescue diff /var/lib/etcd backup.db -w json`,
 		Args: takes(1, -1), // one archive may hold several members
 		RunE: func(c *cobra.Command, sources []string) error {
-			return a.read(c.Context(), sources, func(r *reading.Reading) error {
-				result, err := compare.Sources(c.Context(), r, int(min(limit, 1<<30)))
+			return a.read(c.Context(), sources, func(r *session.Session) error {
+				result, err := diff.Sources(c.Context(), r, int(min(limit, 1<<30)))
 				if err != nil {
 					return err
 				}
@@ -45,7 +45,7 @@ revision, is no difference. Exits 2 if there is one.`,
 	return c
 }
 
-func (p *page) comparison(r *compare.Result) {
+func (p *printer) comparison(r *diff.Result) {
 	p.paragraph(describeComparison(r))
 	const row = "%-4s %10s %10s %10s  %s"
 	p.line("\n"+row, "SIDE", "INDEX", "REVISION", "COMPACTED", "SOURCE")
@@ -78,7 +78,7 @@ func (p *page) comparison(r *compare.Result) {
 	}
 }
 
-func describeComparison(r *compare.Result) string {
+func describeComparison(r *diff.Result) string {
 	if r.Agree && len(r.Incomplete) > 0 {
 		return fmt.Sprintf("No difference was found up to revision %d, but not everything could be compared.", r.Revision)
 	} else if r.Agree {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/doctor"
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/query/doctor"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -23,7 +23,7 @@ another. It changes nothing. It exits with 2 if it finds an error.`,
   etcdrescue doctor /var/lib/etcd backup.db
   etcdrescue doctor bug-report.tar.gz -w json`,
 		RunE: func(c *cobra.Command, sources []string) error {
-			return a.read(c.Context(), sources, func(r *reading.Reading) error {
+			return a.read(c.Context(), sources, func(r *session.Session) error {
 				d, _, err := doctor.Examine(c.Context(), r)
 				if err != nil {
 					return err
@@ -42,7 +42,7 @@ another. It changes nothing. It exits with 2 if it finds an error.`,
 	}
 }
 
-func (p *page) diagnosis(d *doctor.Diagnosis, several bool) {
+func (p *printer) diagnosis(d *doctor.Diagnosis, several bool) {
 	for _, v := range d.Verdicts {
 		if several {
 			p.line("%s", v.Source)
@@ -79,10 +79,10 @@ func (p *page) diagnosis(d *doctor.Diagnosis, several bool) {
 	p.command(2, d.Next)
 }
 
-func (p *page) answer(question, answer string) { p.hanging(fmt.Sprintf("%-32s", question), answer) }
+func (p *printer) answer(question, answer string) { p.hanging(fmt.Sprintf("%-32s", question), answer) }
 
 // findings prints some that differ only in place and message.
-func (p *page) findings(alike []doctor.Finding, several bool, usualNext string) {
+func (p *printer) findings(alike []doctor.Finding, several bool, usualNext string) {
 	f := alike[0]
 	p.line("\n%s %s", strings.ToUpper(string(f.Severity)), f.Code)
 	for _, each := range alike {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
-	"github.com/etcdrescue/etcdrescue/internal/doctor"
+	"github.com/etcdrescue/etcdrescue/internal/query/doctor"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 

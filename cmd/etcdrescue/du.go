@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
-	"github.com/etcdrescue/etcdrescue/internal/usage"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/query/du"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // groupFlags choose how keys are summed up.
@@ -25,18 +25,18 @@ func (g *groupFlags) addFlags(c *cobra.Command) {
 	c.Flags().UintVar(&g.limit, "limit", 20, "the `number` of groups in the table; 0 for all")
 }
 
-func (g *groupFlags) grouping(c *cobra.Command) (usage.Grouping, error) {
+func (g *groupFlags) grouping(c *cobra.Command) (du.Grouping, error) {
 	by := strings.Split(strings.ToLower(strings.Join(g.by, ",")), ",")
 	switch {
 	case slices.Equal(by, []string{"prefix"}):
 		const deepest = 1 << 20
-		return usage.ByPrefix(int(min(g.depth, deepest))), nil
+		return du.ByPrefix(int(min(g.depth, deepest))), nil
 	case slices.ContainsFunc(by, func(word string) bool { return word != "resource" && word != "namespace" }):
 		return nil, usageError(c, "--by must be prefix, resource, namespace or resource,namespace")
 	case c.Flags().Changed("depth"):
 		return nil, usageError(c, "--depth is for --by prefix")
 	}
-	return usage.ByKubernetes(slices.Contains(by, "resource"), slices.Contains(by, "namespace")), nil
+	return du.ByKubernetes(slices.Contains(by, "resource"), slices.Contains(by, "namespace")), nil
 }
 
 func (g *groupFlags) heading() string {
@@ -60,8 +60,8 @@ func (a *app) duCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			counter := usage.New(grouping, int(top))
-			return a.readKeys(c.Context(), sources, counter, func(t *timeline.Timeline) error {
+			counter := du.New(grouping, int(top))
+			return a.readKeys(c.Context(), sources, counter, func(t *session.View) error {
 				report, err := counter.Report(c.Context(), t)
 				if err != nil {
 					return err
@@ -80,20 +80,20 @@ func (a *app) duCommand() *cobra.Command {
 	return c
 }
 
-func escapeNames(report *usage.Report) {
+func escapeNames(report *du.Report) {
 	for i, group := range report.Groups {
 		report.Groups[i].Name = text.Escape(group.Name)
 	}
-	for _, ranking := range [][]usage.RankedKey{report.Largest, report.Rewritten} {
+	for _, ranking := range [][]du.RankedKey{report.Largest, report.Rewritten} {
 		for i, ranked := range ranking {
 			ranking[i].Key = text.Escape(ranked.Key)
 		}
 	}
 }
 
-func (p *page) spaceUsed(r *usage.Report, g groupFlags) {
+func (p *printer) spaceUsed(r *du.Report, g groupFlags) {
 	const row = "%9s %9s %9s %10s  %s"
-	share := func(s usage.Share, name string) {
+	share := func(s du.Share, name string) {
 		p.line(row, text.Size(s.LiveBytes), text.Size(s.HistoryBytes), decimal(s.Keys), decimal(s.Revisions), name)
 	}
 	p.line(row, "LIVE", "HISTORY", "KEYS", "REVISIONS", g.heading())
@@ -102,7 +102,7 @@ func (p *page) spaceUsed(r *usage.Report, g groupFlags) {
 		share(group, group.Name)
 	}
 	if left > 0 {
-		var rest usage.Share
+		var rest du.Share
 		for _, group := range r.Groups[len(shown):] {
 			rest.Add(group)
 		}
@@ -119,7 +119,7 @@ func (p *page) spaceUsed(r *usage.Report, g groupFlags) {
 	}
 }
 
-func (p *page) rankedKeys(heading string, ranking []usage.RankedKey, format func(int64) string) {
+func (p *printer) rankedKeys(heading string, ranking []du.RankedKey, format func(int64) string) {
 	if len(ranking) > 0 {
 		p.line("\n%9s  KEY", heading)
 	}

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/fixtures"
-	"github.com/etcdrescue/etcdrescue/internal/progress"
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 )
 
 // commandsOn returns a line for every command that reads a source.

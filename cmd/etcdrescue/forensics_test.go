@@ -21,7 +21,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
-	"github.com/etcdrescue/etcdrescue/internal/usage"
+	"github.com/etcdrescue/etcdrescue/internal/query/du"
 )
 
 const (
@@ -152,7 +152,7 @@ func (in incident) testHistory(t *testing.T) {
 }
 
 func (in incident) testDu(t *testing.T) {
-	report := decodeJSON[usage.Report](execute(t, "du", in.dir, "-w", "json").exits(exitDone))
+	report := decodeJSON[du.Report](execute(t, "du", in.dir, "-w", "json").exits(exitDone))
 	if report.Total.Keys != in.liveKeys || report.Total.LiveBytes != in.stored || report.Total.Revisions != in.deleted-1 {
 		t.Errorf("%+v; etcd has %d keys in %d bytes, at revision %d", report.Total, in.liveKeys, in.stored, in.deleted)
 	}

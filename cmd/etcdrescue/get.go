@@ -10,10 +10,10 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/etcdrescue/etcdrescue/internal/keys"
-	"github.com/etcdrescue/etcdrescue/internal/kube"
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/kube/objects"
+	"github.com/etcdrescue/etcdrescue/internal/query/keys"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -56,7 +56,7 @@ Values that are not plain text are escaped. For the bytes as they are, send
 				return usageError(c, "--rev cannot be negative")
 			}
 			found := keys.NewRange(span, f.revision, f.wanted())
-			return a.readKeys(c.Context(), sources, found, func(t *timeline.Timeline) error { return a.get(c, t, found, f) })
+			return a.readKeys(c.Context(), sources, found, func(t *session.View) error { return a.get(c, t, found, f) })
 		},
 	}
 	f.addFlags(c)
@@ -71,7 +71,7 @@ Values that are not plain text are escaped. For the bytes as they are, send
 	return c
 }
 
-func (a *app) get(c *cobra.Command, t *timeline.Timeline, found *keys.Range, f getFlags) error {
+func (a *app) get(c *cobra.Command, t *session.View, found *keys.Range, f getFlags) error {
 	state, err := found.Finish(c.Context(), t)
 	if missing := t.Missing(0); errors.Is(err, keys.ErrFuture) && len(missing) > 0 {
 		return a.incomplete(append(missing, err.Error())...)
@@ -121,7 +121,7 @@ func (g getReply) each(c *cobra.Command, show func(*db.Record) error) error {
 	return nil
 }
 
-func (g getReply) simple(c *cobra.Command, p *page) error {
+func (g getReply) simple(c *cobra.Command, p *printer) error {
 	if g.countOnly {
 		p.line("%d", g.found.Count())
 	}
@@ -145,7 +145,7 @@ func (g getReply) simple(c *cobra.Command, p *page) error {
 }
 
 // json prints what etcdctl makes of a RangeResponse.
-func (g getReply) json(c *cobra.Command, p *page, header *etcdserverpb.ResponseHeader) error {
+func (g getReply) json(c *cobra.Command, p *printer, header *etcdserverpb.ResponseHeader) error {
 	encoded, err := json.Marshal(header)
 	if err != nil {
 		return err
@@ -182,15 +182,15 @@ func (g getReply) json(c *cobra.Command, p *page, header *etcdserverpb.ResponseH
 // manifest prints a value as a YAML document or a line of JSON. In YAML, what
 // cannot be decoded is a comment, so that kubectl can apply the rest.
 func (a *app) manifest(key keys.Name, value []byte, renews bool) error {
-	object, opaque := kube.Decode(value)
+	object, opaque := objects.Decode(value)
 	if object != nil && renews {
 		object.Renew()
 	}
 	switch {
 	case object == nil && a.format.isJSON:
 		return a.out.jsonLines().Encode(struct {
-			Key    keys.Name    `json:"key"`
-			Opaque *kube.Opaque `json:"undecoded"`
+			Key    keys.Name       `json:"key"`
+			Opaque *objects.Opaque `json:"undecoded"`
 		}{key, opaque})
 	case object == nil:
 		a.out.line("---\n# %s\n# %s", key, opaque)

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/clock"
-	"github.com/etcdrescue/etcdrescue/internal/keys"
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	"github.com/etcdrescue/etcdrescue/internal/query/keys"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 func (a *app) historyCommand() *cobra.Command {
@@ -32,7 +32,7 @@ removed its result. An index marked ~ was found by content, and not by a replay.
 			if err != nil {
 				return err
 			}
-			return a.readKeys(c.Context(), sources, nil, func(t *timeline.Timeline) error {
+			return a.readKeys(c.Context(), sources, nil, func(t *session.View) error {
 				h, err := keys.ReadHistory(c.Context(), t, keys.Selection{Span: span})
 				if err == nil {
 					err = a.history(c.Context(), h, withValues)
@@ -88,7 +88,7 @@ func (a *app) history(ctx context.Context, h *keys.History, withValues bool) (er
 
 // timeMark prints an inferred time on a line of its own, if it is news. It
 // returns the last one shown.
-func (p *page) timeMark(shown, now clock.Time) clock.Time {
+func (p *printer) timeMark(shown, now clock.Time) clock.Time {
 	if now.NotBefore.IsZero() || now.NotBefore.Equal(shown.NotBefore) {
 		return shown
 	}
@@ -101,7 +101,7 @@ var opWords = map[keys.Op]string{
 	keys.LeaseEnd: "delete %s, as its lease expired or was revoked", keys.Gone: "delete %s, for a cause that no WAL shows",
 }
 
-func (p *page) change(c *keys.Change, value []byte) {
+func (p *printer) change(c *keys.Change, value []byte) {
 	words := []string{fmt.Sprintf(opWords[c.Op], c.Key)}
 	add := func(applies bool, word string) {
 		if applies {

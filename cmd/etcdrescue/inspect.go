@@ -8,13 +8,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/summary"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
+	"github.com/etcdrescue/etcdrescue/internal/query/inspect"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 func (a *app) inspectCommand() *cobra.Command {
-	var options summary.Options
+	var options inspect.Options
 	c := &cobra.Command{
 		Use:   "inspect [SOURCE...]",
 		Short: "Show IDs, indexes and revisions, and which source is the freshest",
@@ -31,8 +32,8 @@ It reads the whole WAL but little of the db. Use doctor to check everything.`,
 			if options.Revision < 0 || options.Revision > 0 && !options.Hash {
 				return usageError(c, "--rev takes a revision from 1 on, and goes with --hash")
 			}
-			return a.skim(c.Context(), sources, func(r *reading.Reading) error {
-				in, err := summary.Inspect(c.Context(), r, options)
+			return a.skim(c.Context(), sources, func(r *session.Session) error {
+				in, err := inspect.Inspect(c.Context(), r, options)
 				if err != nil {
 					return err
 				}
@@ -54,7 +55,7 @@ It reads the whole WAL but little of the db. Use doctor to check everything.`,
 	return c
 }
 
-func (p *page) inspection(in *summary.Inspection) {
+func (p *printer) inspection(in *inspect.Inspection) {
 	for i, s := range in.Sources {
 		if i > 0 {
 			p.line("")
@@ -72,7 +73,7 @@ func (p *page) inspection(in *summary.Inspection) {
 	}
 }
 
-func (p *page) summary(s summary.Summary) {
+func (p *printer) summary(s inspect.Summary) {
 	// listed leaves out what is not known, and the whole field if nothing is.
 	listed := func(label string, parts ...string) {
 		if line := strings.Join(parts, ""); line != "" {
@@ -81,7 +82,7 @@ func (p *page) summary(s summary.Summary) {
 	}
 	p.field("Source", fmt.Sprintf("%s (%s, etcd %s)", s.Label(), s.Kind, s.Version))
 	if s.MemberID != 0 {
-		p.field("Member", strings.TrimSuffix(text.Member(cluster.Member{ID: s.MemberID, Name: s.Name})+", "+string(s.Role), ", "))
+		p.field("Member", strings.TrimSuffix(membership.Label(cluster.Member{ID: s.MemberID, Name: s.Name})+", "+string(s.Role), ", "))
 	}
 	listed("Cluster", unlessZero(uint64(s.ClusterID), ", %x"), countUnlessZero(s.Voters, "voter"), countUnlessZero(s.Learners, "learner"))
 	listed("Term", unlessZero(s.Term, ", %d"), unlessZero(s.LastTerm, ", last entry of term %d"))
@@ -108,7 +109,7 @@ func (p *page) summary(s summary.Summary) {
 	p.hash(s.HashWithTail, "with the WAL")
 }
 
-func (p *page) hash(h *summary.Hash, of string) {
+func (p *printer) hash(h *inspect.Hash, of string) {
 	if h != nil {
 		p.field("Hash", fmt.Sprintf("%d at revision %d%s (%s)", h.Hash, h.Revision, unlessZero(h.Compacted, ", compacted to %d"), of))
 	}

@@ -14,13 +14,13 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
-	"github.com/etcdrescue/etcdrescue/internal/summary"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/query/inspect"
 )
 
-func inspect(t *testing.T, args ...string) summary.Inspection {
+func inspectJSON(t *testing.T, args ...string) inspect.Inspection {
 	t.Helper()
-	return decodeJSON[summary.Inspection](execute(t, append([]string{"inspect", "-w", "json"}, args...)...).exits(exitDone))
+	return decodeJSON[inspect.Inspection](execute(t, append([]string{"inspect", "-w", "json"}, args...)...).exits(exitDone))
 }
 
 func save(t *testing.T, name, content string) string {
@@ -48,7 +48,7 @@ func TestInspectAndMembersAgreeWithEtcd(t *testing.T) {
 		})
 		fixtures.Guard(t, s.Dir)
 
-		got := inspect(t, s.Dir, "--hash").Sources[0]
+		got := inspectJSON(t, s.Dir, "--hash").Sources[0]
 		if got.Version != v || got.Name != "a" || got.Revision != truth.Revision || got.DBRevision != truth.Revision-2 || got.HashWithTail.Hash != truth.Hash {
 			t.Errorf("%+v, want revision %d and hash %d", got, truth.Revision, truth.Hash)
 		}
@@ -57,7 +57,7 @@ func TestInspectAndMembersAgreeWithEtcd(t *testing.T) {
 			t.Errorf("etcdutl hashkv says %s (%v), and inspect %s", output, err, want)
 		}
 
-		list := decodeJSON[timeline.MemberList](execute(t, "members", s.Dir, "-w", "json").exits(exitDone))
+		list := decodeJSON[session.MemberList](execute(t, "members", s.Dir, "-w", "json").exits(exitDone))
 		if !reflect.DeepEqual(list.Members, members) {
 			t.Errorf("members: %+v, want %+v", list.Members, members)
 		}
@@ -81,14 +81,14 @@ func TestSavedOutputStandsInForADir(t *testing.T) {
 	fixtures.Check(t, err)
 	for _, content := range []string{saved, "\ufeff" + saved, utf16, saved + saved} {
 		file := save(t, "node b.json", content)
-		if in := inspect(t, servers[2].Dir, file); in.Freshest != servers[1].Dir+" in "+file || in.Sources[0].Revision != 3 {
+		if in := inspectJSON(t, servers[2].Dir, file); in.Freshest != servers[1].Dir+" in "+file || in.Sources[0].Revision != 3 {
 			t.Errorf("%+v", in)
 		}
 	}
 	execute(t, "recover", save(t, "b.json", saved), "--dry-run").exits(exitFailed).says("only inspect takes")
 	execute(t, "inspect", save(t, "other.json", `{"members": []}`)).exits(exitFailed).says("not the output of")
 	execute(t, "inspect", save(t, "later.json", `{"format": 2}`)).exits(exitFailed).says("format 2")
-	if in := inspect(t, servers[2].Dir, packedDir()); in.Freshest != "" || !strings.Contains(in.Why, "cannot be compared") {
+	if in := inspectJSON(t, servers[2].Dir, packedDir()); in.Freshest != "" || !strings.Contains(in.Why, "cannot be compared") {
 		t.Errorf("two clusters: %+v", in)
 	}
 }
@@ -131,7 +131,7 @@ func TestALargeDBIsReadOnlyOnRequest(t *testing.T) {
 		last = s.Put("present", "1")
 	})
 	execute(t, "inspect", s.Dir).exits(exitDone).says(fmt.Sprintf("at most %d", last+1), fmt.Sprintf("the db alone has %d", last-1))
-	if got := inspect(t, s.Dir, "--hash").Sources[0]; got.Revision != last || got.Unreplayed != 0 {
+	if got := inspectJSON(t, s.Dir, "--hash").Sources[0]; got.Revision != last || got.Unreplayed != 0 {
 		t.Errorf("with --hash: %+v, want revision %d", got, last)
 	}
 }

@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/evidence"
-	"github.com/etcdrescue/etcdrescue/internal/request"
-	"github.com/etcdrescue/etcdrescue/internal/source"
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // keyArgs reads "[SOURCE...] KEY" with etcdctl's flags for ranges.
@@ -43,18 +43,18 @@ func (k *keyArgs) split(c *cobra.Command, args []string) (sources []string, span
 
 // readKeys runs a query on the sources' keys. It says first where they come from,
 // if that is not simply the db and the log after it.
-func (a *app) readKeys(ctx context.Context, sources []string, observer timeline.Observer, query func(*timeline.Timeline) error) error {
-	return a.readTimeline(ctx, sources, timeline.Options{Observer: observer}, func(t *timeline.Timeline) error {
+func (a *app) readKeys(ctx context.Context, sources []string, observer session.Observer, query func(*session.View) error) error {
+	return a.readView(ctx, sources, session.Options{Observer: observer}, func(t *session.View) error {
 		if !slices.ContainsFunc(t.Sources, holdsKeys) {
 			return errors.New(t.Sources[0].Label + ` holds no keys, as no .snap file does; name the data dir, or see "etcdrescue snap dump"`)
 		}
 		notes := t.Warnings
-		if t.Base != nil && slices.ContainsFunc(t.Bases, func(b *timeline.Base) bool { return b.Unfit != "" }) {
+		if t.Base != nil && slices.ContainsFunc(t.Bases, func(b *session.Base) bool { return b.RejectReason != "" }) {
 			notes = slices.Concat(t.Why(), []string{fmt.Sprintf("the keys come from %s (%s) and the log up to entry %d", t.Base.Name(), t.Base.Kind, t.End)}, notes)
 		}
 		a.note(notes...)
 		err := query(t)
-		if errors.Is(err, timeline.ErrNoBase) {
+		if errors.Is(err, session.ErrNoBase) {
 			return a.incomplete(err.Error() + `; "etcdrescue history" shows what the log still has`)
 		}
 		return err

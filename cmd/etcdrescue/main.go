@@ -10,8 +10,8 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/etcdrescue/etcdrescue/internal/progress"
-	"github.com/etcdrescue/etcdrescue/internal/source"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
 )
 
@@ -37,7 +37,7 @@ func main() {
 }
 
 func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
-	return &app{stdin: stdin, out: newPage(stdout), messages: newPage(stderr), bar: newBar(stderr), usualPlaces: source.UsualPlaces}
+	return &app{stdin: stdin, out: newPrinter(stdout), messages: newPrinter(stderr), bar: newBar(stderr), usualPlaces: source.UsualPlaces}
 }
 
 func (a *app) run(ctx context.Context, args []string) int {

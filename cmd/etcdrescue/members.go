@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 func (a *app) membersCommand() *cobra.Command {
@@ -28,7 +28,7 @@ func (a *app) membersCommand() *cobra.Command {
 			if c.Flags().Changed("at-index") && index == 0 {
 				return usageError(c, "--at-index counts from 1")
 			}
-			return a.readTimeline(c.Context(), sources, timeline.Options{Depth: timeline.Shallow}, func(t *timeline.Timeline) error {
+			return a.readView(c.Context(), sources, session.Options{Depth: session.Shallow}, func(t *session.View) error {
 				list, err := t.MemberList(index)
 				if err != nil {
 					return err
@@ -50,7 +50,7 @@ func (a *app) membersCommand() *cobra.Command {
 	return c
 }
 
-func (p *page) members(list *timeline.MemberList, history bool) error {
+func (p *printer) members(list *session.MemberList, history bool) error {
 	var rows [][]string
 	for _, m := range list.Members {
 		role := "voter"

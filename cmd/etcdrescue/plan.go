@@ -8,7 +8,8 @@ import (
 	"github.com/mattn/go-runewidth"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
 )
 
@@ -67,7 +68,7 @@ func (a *app) showRecord(record *etcdrecover.Record, withPlan bool) error {
 	return nil
 }
 
-func (p *page) plan(plan *etcdrecover.Plan) {
+func (p *printer) plan(plan *etcdrecover.Plan) {
 	if plan.Advice != "" {
 		p.paragraph(plan.Advice + "\n")
 	}
@@ -157,13 +158,13 @@ func describeIdentity(plan *etcdrecover.Plan) string {
 	if plan.ClusterID == plan.OldClusterID {
 		which = "the same cluster"
 	}
-	return fmt.Sprintf("%s at %s, the only voter of %s (%s)", text.Member(plan.Member), text.Escape(strings.Join(plan.Member.PeerURLs, ",")), which, plan.ClusterID)
+	return fmt.Sprintf("%s at %s, the only voter of %s (%s)", membership.Label(plan.Member), text.Escape(strings.Join(plan.Member.PeerURLs, ",")), which, plan.ClusterID)
 }
 
 func memberNames(members []cluster.Member) (names []string) {
 	for _, m := range members {
-		if names = append(names, text.Member(m)); m.IsLearner {
-			names[len(names)-1] = "learner " + text.Member(m)
+		if names = append(names, membership.Label(m)); m.IsLearner {
+			names[len(names)-1] = "learner " + membership.Label(m)
 		}
 	}
 	return names

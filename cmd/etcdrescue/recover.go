@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
 )
 
@@ -81,7 +81,7 @@ wipe its data dir and add it again.`,
 }
 
 func (a *app) config() etcdrecover.Config {
-	return etcdrecover.Config{WALDir: a.places.WALDir, TmpDir: a.places.TmpDir}
+	return etcdrecover.Config{WALDir: a.reading.WALDir, TmpDir: a.reading.TmpDir}
 }
 
 // collect opens the sources for the length of use.

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/redact"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/output/redact"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 func (a *app) redactCommand() *cobra.Command {
@@ -29,7 +29,7 @@ them all in one run.`,
 			if options.Out == "" {
 				return usageError(c, "give --out DIR or --out ARCHIVE")
 			}
-			return a.skim(c.Context(), sources, func(r *reading.Reading) error {
+			return a.skim(c.Context(), sources, func(r *session.Session) error {
 				if err := r.NeedData(); err != nil {
 					return err
 				}

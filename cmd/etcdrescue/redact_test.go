@@ -22,8 +22,8 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
-	"github.com/etcdrescue/etcdrescue/internal/doctor"
-	"github.com/etcdrescue/etcdrescue/internal/redact"
+	"github.com/etcdrescue/etcdrescue/internal/output/redact"
+	"github.com/etcdrescue/etcdrescue/internal/query/doctor"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 

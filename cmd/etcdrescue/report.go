@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/report"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/output/report"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 func (a *app) reportCommand() *cobra.Command {
@@ -26,7 +26,7 @@ members, but holds no values and loads nothing from the network.`,
 			if out == "" {
 				return usageError(c, "give --out FILE")
 			}
-			return a.read(c.Context(), sources, func(r *reading.Reading) error {
+			return a.read(c.Context(), sources, func(r *session.Session) error {
 				path, err := r.NewFile(out)
 				if err != nil {
 					return err

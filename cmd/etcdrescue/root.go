@@ -8,20 +8,20 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // app is one run: its streams and the flags that every command has.
 type app struct {
 	stdin io.Reader
 	// out takes results, and messages everything else.
-	out, messages *page
+	out, messages *printer
 	bar           *bar
 	usualPlaces   []string
 
-	format outputFormat
-	places reading.Places
+	format  outputFormat
+	reading session.Config
 }
 
 type outputFormat struct{ isJSON bool }
@@ -66,8 +66,8 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 	root.SetErr(a.messages)
 	flags := root.PersistentFlags()
 	flags.VarP(&a.format, "write-out", "w", "output format")
-	flags.StringVar(&a.places.WALDir, "wal-dir", "", "the WAL `folder`, if etcd ran with --wal-dir")
-	flags.StringVar(&a.places.TmpDir, "tmp-dir", "", "the `folder` for scratch data (default: the system's)")
+	flags.StringVar(&a.reading.WALDir, "wal-dir", "", "the WAL `folder`, if etcd ran with --wal-dir")
+	flags.StringVar(&a.reading.TmpDir, "tmp-dir", "", "the `folder` for scratch data (default: the system's)")
 	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error { return usageError(c, "%v", err) })
 	root.SetUsageTemplate(strings.NewReplacer("FlagUsages", fmt.Sprintf("FlagUsagesWrapped %d", defaultWidth), " information about a command", "").Replace(root.UsageTemplate()))
 	group := func(title string, commands ...*cobra.Command) {

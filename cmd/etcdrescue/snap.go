@@ -10,11 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/evidence"
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/snapdump"
-	"github.com/etcdrescue/etcdrescue/internal/source"
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/query/snapdump"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 const noSnapshotYet = "has no .snap file. etcd writes one every 100,000 entries (10,000 from 3.6 on), so a young member has none"
@@ -32,7 +33,7 @@ func (a *app) snapListCommand() *cobra.Command {
   etcdrescue snap list /var/lib/etcd -w json`,
 		Args: takes(0, 1),
 		RunE: func(c *cobra.Command, args []string) error {
-			return a.eachSnapDir(c.Context(), args, func(_ *reading.Reading, s *evidence.Source) ([]string, error) {
+			return a.eachSnapDir(c.Context(), args, func(_ *session.Session, s *evidence.Source) ([]string, error) {
 				files := snapdump.List(s)
 				return snapdump.Faults(files), a.snapList(s, files)
 			})
@@ -67,7 +68,7 @@ func (a *app) snapDumpCommand() *cobra.Command {
   etcdrescue snap dump 0000000000000002-00000000000186a1.snap --values`,
 		Args: takes(0, 1),
 		RunE: func(c *cobra.Command, args []string) error {
-			return a.eachSnapDir(c.Context(), args, func(_ *reading.Reading, s *evidence.Source) ([]string, error) {
+			return a.eachSnapDir(c.Context(), args, func(_ *session.Session, s *evidence.Source) ([]string, error) {
 				return a.snapDump(s, index, withValues)
 			})
 		},
@@ -93,7 +94,7 @@ func (a *app) snapDump(s *evidence.Source, index uint64, withValues bool) (missi
 	return missing, err
 }
 
-func (p *page) snapshot(c *snapdump.Content) {
+func (p *printer) snapshot(c *snapdump.Content) {
 	p.field("File", text.Escape(c.File))
 	p.field("Taken at", fmt.Sprintf("index %d, term %d", c.Index, c.Term))
 	p.field("Version", cmp.Or(text.Escape(c.ClusterVersion), "not set"))
@@ -103,7 +104,7 @@ func (p *page) snapshot(c *snapdump.Content) {
 	}
 	var members, v2Keys []string
 	for _, m := range c.Members {
-		members = append(members, text.Member(m)+" at "+strings.Join(escapeAll(m.PeerURLs), ","))
+		members = append(members, membership.Label(m)+" at "+strings.Join(escapeAll(m.PeerURLs), ","))
 	}
 	p.field("Members", members...)
 	if len(c.Removed) > 0 {

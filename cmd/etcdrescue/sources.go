@@ -6,25 +6,24 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/source"
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // read opens the sources for the length of use. With none, it looks in the usual places.
-func (a *app) read(ctx context.Context, sources []string, use func(*reading.Reading) error) error {
-	return a.readWith(ctx, reading.Open, sources, use)
+func (a *app) read(ctx context.Context, sources []string, use func(*session.Session) error) error {
+	return a.readWith(ctx, session.Open, sources, use)
 }
 
 // skim is read for a command that does not hold a db against its log.
-func (a *app) skim(ctx context.Context, sources []string, use func(*reading.Reading) error) error {
-	return a.readWith(ctx, reading.Skim, sources, use)
+func (a *app) skim(ctx context.Context, sources []string, use func(*session.Session) error) error {
+	return a.readWith(ctx, session.Skim, sources, use)
 }
 
-type opener func(context.Context, []string, reading.Places) (*reading.Reading, error)
+type opener func(context.Context, []string, session.Config) (*session.Session, error)
 
-func (a *app) readWith(ctx context.Context, open opener, sources []string, use func(*reading.Reading) error) error {
+func (a *app) readWith(ctx context.Context, open opener, sources []string, use func(*session.Session) error) error {
 	if len(sources) == 0 {
 		place, found := source.Usual(a.usualPlaces)
 		if !found {
@@ -33,7 +32,7 @@ func (a *app) readWith(ctx context.Context, open opener, sources []string, use f
 		a.say("No SOURCE was named; reading " + text.Escape(place) + ".")
 		sources = []string{place}
 	}
-	r, err := open(ctx, sources, a.places)
+	r, err := open(ctx, sources, a.reading)
 	if err != nil {
 		return err
 	}
@@ -44,14 +43,14 @@ func (a *app) readWith(ctx context.Context, open opener, sources []string, use f
 	return err
 }
 
-// readTimeline weighs the sources as one history, for the length of use.
-func (a *app) readTimeline(ctx context.Context, sources []string, options timeline.Options, use func(*timeline.Timeline) error) error {
+// readView weighs the sources as one history, for the length of use.
+func (a *app) readView(ctx context.Context, sources []string, options session.Options, use func(*session.View) error) error {
 	read := a.read
-	if options.Depth == timeline.Shallow {
+	if options.Depth == session.Shallow {
 		read = a.skim
 	}
-	return read(ctx, sources, func(r *reading.Reading) error {
-		t, err := r.Timeline(ctx, options)
+	return read(ctx, sources, func(r *session.Session) error {
+		t, err := r.View(ctx, options)
 		if err != nil {
 			return err
 		}

@@ -6,16 +6,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"golang.org/x/term"
 
-	"github.com/etcdrescue/etcdrescue/internal/keys"
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
-	"github.com/etcdrescue/etcdrescue/internal/undelete"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/query/keys"
+	"github.com/etcdrescue/etcdrescue/internal/query/undelete"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 type undeleteFlags struct {
@@ -51,7 +49,7 @@ their leases and only where the key is absent.`,
 			}
 			f.search.Span = span
 			live := keys.NewRange(span, 0, 0)
-			return a.readKeys(c.Context(), sources, live, func(t *timeline.Timeline) error { return a.undelete(c.Context(), t, live, f) })
+			return a.readKeys(c.Context(), sources, live, func(t *session.View) error { return a.undelete(c.Context(), t, live, f) })
 		},
 	}
 	f.addFlags(c)
@@ -60,26 +58,9 @@ their leases and only where the key is absent.`,
 	flags.Uint64Var(&f.search.SinceIndex, "since-index", 0, "only keys known to be deleted at this raft `index` or later")
 	flags.StringVar((*string)(&f.search.AtLeast), "at-least", string(undelete.Possible), "the lowest `certainty` to take: possible, likely or certain")
 	flags.BoolVar(&f.decodes, "decode", false, "print Kubernetes manifests, as YAML or with -w json as JSON")
-	addClientFlags(c, &f.target)
+	addClientFlags(c, &f.target, "put the keys into the cluster at these `URLs`")
 	c.MarkFlagsMutuallyExclusive("decode", "endpoints")
 	return c
-}
-
-// addClientFlags adds etcdctl's flags. No endpoint is a default, and the
-// environment names none: a write must be asked for.
-func addClientFlags(c *cobra.Command, spec *clientv3.ConfigSpec) {
-	spec.Secure, spec.Auth = &clientv3.SecureConfig{}, &clientv3.AuthConfig{}
-	flags := c.Flags()
-	flags.StringSliceVar(&spec.Endpoints, "endpoints", nil, "put the keys into the cluster at these `URLs`")
-	flags.StringVar(&spec.Secure.Cacert, "cacert", "", "verify the server with this CA `file`")
-	flags.StringVar(&spec.Secure.Cert, "cert", "", "the client's TLS certificate `file`")
-	flags.StringVar(&spec.Secure.Key, "key", "", "the client's TLS key `file`")
-	flags.BoolVar(&spec.Secure.InsecureTransport, "insecure-transport", true, "use no TLS unless a flag or a URL asks for it")
-	flags.BoolVar(&spec.Secure.InsecureSkipVerify, "insecure-skip-tls-verify", false, "do not verify the server")
-	flags.StringVar(&spec.Auth.Username, "user", "", "log in as `name[:password]`; a missing password is asked for")
-	flags.StringVar(&spec.Auth.Password, "password", "", "the `password`; --user is then only a name")
-	flags.DurationVar(&spec.DialTimeout, "dial-timeout", 2*time.Second, "how long to wait for a connection")
-	flags.DurationVar(&spec.RequestTimeout, "command-timeout", 5*time.Second, "how long to wait for each put")
 }
 
 func (a *app) checkUndelete(c *cobra.Command, f *undeleteFlags) error {
@@ -87,33 +68,10 @@ func (a *app) checkUndelete(c *cobra.Command, f *undeleteFlags) error {
 	if !slices.Contains(undelete.Certainties, f.search.AtLeast) {
 		return usageError(c, "--at-least must be possible, likely or certain")
 	}
-	if c.Flags().Changed("endpoints") && (len(f.target.Endpoints) == 0 || slices.Contains(f.target.Endpoints, "")) {
-		return usageError(c, "--endpoints names an empty URL")
-	}
-	for _, name := range []string{"cacert", "cert", "key", "user", "password"} {
-		if c.Flags().Changed(name) && len(f.target.Endpoints) == 0 {
-			return usageError(c, "--%s is for the connection, and needs --endpoints", name)
-		}
-	}
-	auth := f.target.Auth
-	if auth.Username == "" || auth.Password != "" {
-		return nil
-	}
-	var hasPassword bool
-	if auth.Username, auth.Password, hasPassword = strings.Cut(auth.Username, ":"); hasPassword {
-		return nil
-	}
-	fd, ok := terminalOf(a.stdin)
-	if !ok {
-		return usageError(c, "there is no terminal to ask for a password on; add --password")
-	}
-	a.say("Password:")
-	password, err := term.ReadPassword(fd)
-	auth.Password = string(password)
-	return err
+	return a.checkClientFlags(c, &f.target)
 }
 
-func (a *app) undelete(ctx context.Context, t *timeline.Timeline, live *keys.Range, f undeleteFlags) error {
+func (a *app) undelete(ctx context.Context, t *session.View, live *keys.Range, f undeleteFlags) error {
 	found, err := undelete.Find(ctx, t, live, f.search)
 	switch {
 	case err != nil:
@@ -158,11 +116,11 @@ type undeletedJSON struct {
 	Put *bool `json:"put,omitempty"`
 }
 
-func (p *page) undeletedRow(size, deleted, origin, certainty, key string) {
+func (p *printer) undeletedRow(size, deleted, origin, certainty, key string) {
 	p.line("%8s  %-14s  %-10s  %-9s  %s", size, deleted, origin, certainty, key)
 }
 
-func (p *page) undeleted(k *undelete.Key, remark string) {
+func (p *printer) undeleted(k *undelete.Key, remark string) {
 	deleted := "unknown"
 	if k.DeletedAt != 0 {
 		deleted = "rev " + decimal(k.DeletedAt)

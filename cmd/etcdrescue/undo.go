@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/text"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
 )
 

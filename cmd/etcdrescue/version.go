@@ -10,10 +10,11 @@ import (
 	etcdversion "go.etcd.io/etcd/api/v3/version"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 )
 
-// release is set by the linker in a release build.
-var release string
+// releaseVersion is set by the linker in a release build.
+var releaseVersion string
 
 type buildInfo struct {
 	Version   string            `json:"version"`
@@ -26,8 +27,8 @@ type buildInfo struct {
 
 func thisBuild() buildInfo {
 	b := buildInfo{
-		Version: release, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
-		Supported: []cluster.Version{cluster.V34, cluster.V35, cluster.V36, cluster.V37}, Libraries: etcdversion.Version,
+		Version: releaseVersion, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
+		Supported: release.Supported, Libraries: etcdversion.Version,
 	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		b.Version = cmp.Or(b.Version, info.Main.Version)

@@ -10,23 +10,22 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/clock"
-	"github.com/etcdrescue/etcdrescue/internal/evidence"
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/request"
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/timeline"
-	"github.com/etcdrescue/etcdrescue/internal/waldump"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	"github.com/etcdrescue/etcdrescue/internal/query/waldump"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 // fileQuery prints what one source's files hold, and returns what is missing.
-type fileQuery func(r *reading.Reading, s *evidence.Source) (missing []string, err error)
+type fileQuery func(r *session.Session, s *evidence.Source) (missing []string, err error)
 
 // eachSource runs a query on each source that has the files for it: an archive
 // may hold several. lack says what the others do not have.
 func (a *app) eachSource(ctx context.Context, args []string, has func(*evidence.Source) bool, lack string, query fileQuery) error {
-	return a.skim(ctx, args, func(r *reading.Reading) error {
+	return a.skim(ctx, args, func(r *session.Session) error {
 		if err := r.NeedData(); err != nil {
 			return err
 		}
@@ -86,7 +85,7 @@ bound. An effect marked ~ was found by content, and not by a replay.`,
 			if err != nil {
 				return err
 			}
-			return a.eachLog(c.Context(), args, func(r *reading.Reading, s *evidence.Source) ([]string, error) {
+			return a.eachLog(c.Context(), args, func(r *session.Session, s *evidence.Source) ([]string, error) {
 				return waldump.Missing(s, f.Filter), a.walDump(c.Context(), r, s, f)
 			})
 		},
@@ -138,9 +137,9 @@ func (f *walDumpFlags) resolve(c *cobra.Command, args []string) (_ []string, err
 	return args, takes(0, 1)(c, args)
 }
 
-func (a *app) walDump(ctx context.Context, r *reading.Reading, s *evidence.Source, f walDumpFlags) error {
+func (a *app) walDump(ctx context.Context, r *session.Session, s *evidence.Source, f walDumpFlags) error {
 	if f.withEffects {
-		t, err := r.Timeline(ctx, timeline.Options{}, s)
+		t, err := r.View(ctx, session.Options{}, s)
 		if err != nil {
 			return err
 		}
@@ -148,11 +147,11 @@ func (a *app) walDump(ctx context.Context, r *reading.Reading, s *evidence.Sourc
 			return err
 		}
 		if t.Base == nil {
-			a.note("no effect can be shown: " + timeline.ErrNoBase.Error())
+			a.note("no effect can be shown: " + session.ErrNoBase.Error())
 		}
 	}
 	if !a.format.isJSON {
-		return waldump.Dump(ctx, s, f.Options, (&logPrinter{page: a.out, raw: f.Raw}).print)
+		return waldump.Dump(ctx, s, f.Options, (&logPrinter{printer: a.out, raw: f.Raw}).print)
 	}
 	lines := a.out.jsonLines()
 	var line struct {
@@ -170,7 +169,7 @@ func (a *app) walDump(ctx context.Context, r *reading.Reading, s *evidence.Sourc
 
 // logPrinter prints one line a record. It never wraps, for the sake of grep.
 type logPrinter struct {
-	*page
+	*printer
 	raw, started, pastCommit bool
 	segment                  string
 	time                     clock.Time
@@ -240,7 +239,7 @@ func (p *logPrinter) remarks(l *waldump.Line) {
 	}
 }
 
-func describeEffect(e *timeline.Effect, kind string) string {
+func describeEffect(e *session.Effect, kind string) string {
 	var words []string
 	if e.Branch != "" {
 		words = append(words, e.Branch)

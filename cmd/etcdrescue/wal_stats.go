@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcdrescue/internal/evidence"
-	"github.com/etcdrescue/etcdrescue/internal/reading"
-	"github.com/etcdrescue/etcdrescue/internal/text"
-	"github.com/etcdrescue/etcdrescue/internal/waldump"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/query/waldump"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 func (a *app) walStatsCommand() *cobra.Command {
@@ -26,7 +26,7 @@ func (a *app) walStatsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.eachLog(c.Context(), args, func(_ *reading.Reading, s *evidence.Source) ([]string, error) {
+			return a.eachLog(c.Context(), args, func(_ *session.Session, s *evidence.Source) ([]string, error) {
 				stats, err := waldump.Sum(c.Context(), s, grouping)
 				switch {
 				case err != nil:
@@ -43,7 +43,7 @@ func (a *app) walStatsCommand() *cobra.Command {
 	return c
 }
 
-func (p *page) logStats(s *waldump.Stats, g groupFlags) {
+func (p *printer) logStats(s *waldump.Stats, g groupFlags) {
 	p.field("Entries", fmt.Sprintf("%d, from index %d to %d, committed to %d", s.Entries, s.First, s.Last, s.Commit))
 	if s.Overwritten > 0 {
 		p.field("", fmt.Sprintf("and %d that a later leader overwrote", s.Overwritten))
@@ -66,7 +66,7 @@ func (p *page) logStats(s *waldump.Stats, g groupFlags) {
 	}
 }
 
-func (p *page) tallies(heading string, all []waldump.Tally, limit uint) {
+func (p *printer) tallies(heading string, all []waldump.Tally, limit uint) {
 	const row = "%9s %9s  %s"
 	shown, left := firstOf(all, limit)
 	if len(shown) > 0 {

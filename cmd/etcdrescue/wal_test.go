@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/fixtures"
-	"github.com/etcdrescue/etcdrescue/internal/clock"
-	"github.com/etcdrescue/etcdrescue/internal/snapdump"
-	"github.com/etcdrescue/etcdrescue/internal/waldump"
+	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	"github.com/etcdrescue/etcdrescue/internal/query/snapdump"
+	"github.com/etcdrescue/etcdrescue/internal/query/waldump"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 

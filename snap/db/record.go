@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 
-	"github.com/etcdrescue/etcdrescue/internal/wire"
+	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
 
 // Revision orders the changes to keys. Main counts requests, and Sub the

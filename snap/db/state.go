@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/wire"
+	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
 
 // The keys of the buckets "meta", "cluster" and "auth".

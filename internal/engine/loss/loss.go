@@ -1,0 +1,46 @@
+// Package loss says what a recovery cannot keep, or cannot prove that it keeps.
+package loss
+
+import "slices"
+
+// Loss is something that the sources once held and that cannot be kept, or
+// damage that hides whether it can.
+type Loss struct {
+	Code    Code
+	Message string
+	// The ranges are zero where they are unknown, and open where the last is.
+	FirstIndex, LastIndex       uint64
+	FirstRevision, LastRevision int64
+	// Keys are proved to be wrong or missing, and DoubtfulKeys may be. Both are
+	// escaped for a terminal.
+	Keys, DoubtfulKeys []string
+	// Unnamed says what may be wrong beyond those keys and cannot be named, or is empty.
+	Unnamed string
+	// Neighbours are the keys that lie beside a record that is lost with its name.
+	Neighbours []string
+	// LeftOut are the lost entries that can still be read, for a person to redo.
+	LeftOut []Entry
+
+	Only []uint64 // if set, the entries of the range that are meant
+}
+
+// Entry is a log entry in words, without its values.
+type Entry struct {
+	Index, Term uint64
+	Request     string
+}
+
+// Find returns the first loss with a code.
+func Find(losses []Loss, code Code) (Loss, bool) {
+	i := slices.IndexFunc(losses, func(l Loss) bool { return l.Code == code })
+	if i < 0 {
+		return Loss{}, false
+	}
+	return losses[i], true
+}
+
+// Has reports whether one of the losses has the code.
+func Has(losses []Loss, code Code) bool {
+	_, found := Find(losses, code)
+	return found
+}

@@ -1,0 +1,124 @@
+package sweep
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+)
+
+// fault is one kind of damage, and what must come of it.
+type fault struct {
+	name   string
+	damage func(t *testing.T, sc *scene)
+	// base is the route that must be taken, unless it is empty.
+	base session.BaseKind
+	// losses are all the codes that must be reported, in order.
+	losses string
+	check  func(t *testing.T, sc *scene, o *outcome)
+}
+
+// hopeless stands for the losses of a dir that cannot be recovered at all.
+const hopeless = "no-base"
+
+func putMany(s *fixtures.Server, prefix string, count int) {
+	for i := range count {
+		key := fmt.Sprintf("%s%03d", prefix, i)
+		s.Put(key, strings.Repeat("value of "+key+" ", 16))
+	}
+}
+
+// stagePlain writes keys under /old/ and /new/, and under /tail/ only to the WAL.
+func stagePlain(t *testing.T, v cluster.Version) *scene {
+	return stage(t, v, func(s *fixtures.Server) {
+		s.Put("/leased", "x", clientv3.WithLease(s.Grant()))
+		putMany(s, "/old/", 60)
+		putMany(s, "/new/", 100)
+		s.Put("/new/090", "changed")
+		s.Delete("/new/091")
+		s.Put("/applied", "last")
+		s.Delete("/new/092")
+	}, func(s *fixtures.Server) {
+		putMany(s, "/tail/", 6)
+		s.Delete("/old/007")
+		s.Put("/tail/last", strings.Repeat("long ", 100))
+	})
+}
+
+// old purges the segments that hold the keys under /old/.
+func (sc *scene) old(t *testing.T) *scene {
+	return sc.age(t, slices.Index(fixtures.Segments(sc.dir), fixtures.EntryWith(t, sc.dir, "/new/030").Path))
+}
+
+func (sc *scene) layout(t *testing.T) *fixtures.Layout { return fixtures.LayoutOf(t, sc.db()) }
+
+func (sc *scene) entry(t *testing.T, text string) fixtures.LogRecord {
+	r := fixtures.EntryWith(t, sc.born, text)
+	r.Path = sc.dir + strings.TrimPrefix(r.Path, sc.born)
+	return r
+}
+
+func (o *outcome) loss(code string) session.Loss {
+	return o.Losses[slices.IndexFunc(o.Losses, func(l session.Loss) bool { return string(l.Code) == code })]
+}
+
+func codesOf(losses []session.Loss) string {
+	var codes []string
+	for _, l := range losses {
+		codes = append(codes, string(l.Code))
+	}
+	return strings.Join(slices.Compact(codes), " ")
+}
+
+// The faults take turns on the versions, and SWEEP_SEED moves the turns on.
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	fixtures.EachVersion(t, func(t *testing.T, v cluster.Version) {
+		run := func(sound *scene, faults []fault) {
+			for i, f := range faults {
+				if fixtures.Versions[(i+setting(t, "SWEEP_SEED", 1))%len(fixtures.Versions)] == v {
+					t.Run(f.name, func(t *testing.T) {
+						t.Parallel()
+						f.run(t, sound.clone(t))
+					})
+				}
+			}
+		}
+		run(stagePlain(t, v), slices.Concat(logFaults, snapshotFaults, dbFaults))
+		run(stageGuarded(t, v), guardedFaults)
+	})
+}
+
+func (f fault) run(t *testing.T, sc *scene) {
+	f.damage(t, sc)
+	fixtures.Guard(t, sc.dir)
+	line := weighWith(t, session.Options{PairedBytes: asLong}, sc.dir) // rebuild takes the usual route
+	if got := codesOf(line.Losses); got != f.losses || f.base != "" && line.Base.Kind != f.base {
+		t.Fatalf("the losses %q, want %q on the base %q:\n%s", got, f.losses, f.base, &outcome{View: line})
+	}
+	if s, _ := sc.rebuild(t, f.losses == hopeless, sc.dir); f.losses == "" {
+		s.Start().Expect(sc.truth)
+	} else if s != nil {
+		t.Fatal("it was not refused")
+	}
+	if f.losses == hopeless {
+		return
+	}
+	o, last := outcomeOf(t, line, sc.version), sc.lastIndex(t)
+	if difference := sc.unreported(t, o, last, last); difference != "" {
+		t.Errorf("not reported: %s\n%s", difference, o)
+	}
+	if f.losses != "" {
+		s, _ := sc.rebuild(t, true, sc.dir)
+		sc.expectServed(t, s, o)
+	}
+	if f.check != nil {
+		f.check(t, sc, o)
+	}
+}

@@ -1,0 +1,186 @@
+// Package sweep damages files that real etcd wrote, and holds what is
+// recovered from them against what that etcd had reported.
+package sweep
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// scene is the data dir of a killed etcd, and what that etcd had reported.
+type scene struct {
+	version  cluster.Version
+	dir      string
+	password string
+	truth    fixtures.Truth
+	// history is every change that a watcher was told of, compacted or not.
+	history   []change
+	compacted int64
+	// earlyDB is the db before any write, and lastDB the one at the kill. The one
+	// in dir is from before the tail.
+	earlyDB, lastDB string
+	// born is dir with all its segments.
+	born   string
+	states *sync.Map // by index
+}
+
+const segmentSize = 16 << 10
+
+// keepFiles stops etcd from purging segments, which the tests do themselves.
+var keepFiles = []string{"--max-wals=0", "--max-snapshots=0"}
+
+// stage runs applied and then tail on a new cluster. Only the WAL holds the tail.
+func stage(t *testing.T, v cluster.Version, applied, tail func(*fixtures.Server)) *scene {
+	s := fixtures.NewServer(t, v, "a", append(keepFiles, "--snapshot-count=40")...)
+	s.SegmentSize = segmentSize
+	sc := &scene{version: v, dir: s.Dir, born: s.Dir, states: new(sync.Map)}
+	sc.earlyDB = s.Start().Backup()
+	fixtures.LayoutOf(t, sc.earlyDB).Used.End().Cut(t)
+	sc.watch(t, s, applied)
+	s.Flags = keepFiles
+	s.Lag(func() {
+		sc.watch(t, s, tail)
+		sc.truth, sc.compacted, sc.password = s.Truth(), compactedOf(t, s), s.RootPassword
+		s.Backup() // makes etcd commit
+		s.Kill()
+		sc.lastDB = fixtures.Copy(t, fixtures.DB(s.Dir))
+	})
+	for _, path := range []string{fixtures.DB(s.Dir), sc.lastDB} {
+		fixtures.LayoutOf(t, path).Used.End().Cut(t) // 16 MB of zeros would only slow each trial
+	}
+	return sc
+}
+
+// watch records the changes that work makes.
+func (sc *scene) watch(t *testing.T, s *fixtures.Server, work func(*fixtures.Server)) {
+	user := ""
+	if s.RootPassword != "" {
+		user = "root"
+	}
+	c, err := s.Dial(user, s.RootPassword)
+	fixtures.Check(t, err)
+	defer func() { fixtures.Check(t, c.Close()) }()
+	_, seen := s.Keys(0)
+	events := c.Watch(s.Context(), "", clientv3.WithPrefix(), clientv3.WithCreatedNotify())
+	<-events
+	work(s)
+	for _, last := s.Keys(0); seen < last; {
+		response, open := <-events
+		if !open || response.Err() != nil {
+			t.Fatalf("the watch ended at revision %d: %v", seen, response.Err())
+		}
+		for _, e := range response.Events {
+			at := db.Revision{Main: e.Kv.ModRevision}
+			if at.Main == seen {
+				at.Sub = sc.history[len(sc.history)-1].Sub + 1
+			}
+			seen = at.Main
+			sc.history = append(sc.history, change{at, e.Type == mvccpb.DELETE, string(e.Kv.Key), string(e.Kv.Value), e.Kv.CreateRevision, e.Kv.Version, e.Kv.Lease})
+		}
+	}
+}
+
+func compactedOf(t *testing.T, s *fixtures.Server) int64 {
+	for revision := int64(1); ; revision++ {
+		_, err := s.Client().Get(s.Context(), "any", clientv3.WithRev(revision))
+		if !errors.Is(err, rpctypes.ErrCompacted) {
+			fixtures.Check(t, err)
+			return revision
+		}
+	}
+}
+
+// clone returns the scene in a dir of its own, to be damaged.
+func (sc *scene) clone(t *testing.T) *scene {
+	clone := *sc
+	clone.dir = filepath.Join(t.TempDir(), "data")
+	for _, path := range sc.files() {
+		to := clone.dir + strings.TrimPrefix(path, sc.dir)
+		fixtures.Check(t, errors.Join(os.MkdirAll(filepath.Dir(to), 0o700), os.WriteFile(to, fixtures.Read(t, path), 0o600)))
+	}
+	return &clone
+}
+
+func (sc *scene) db() string { return fixtures.DB(sc.dir) }
+
+func (sc *scene) files() []string {
+	return slices.Concat(fixtures.Segments(sc.dir), fixtures.Snaps(sc.dir), []string{sc.db()})
+}
+
+// age purges the first segments, as etcd does.
+func (sc *scene) age(t *testing.T, segments int) *scene {
+	fixtures.Remove(t, fixtures.Segments(sc.dir)[:segments]...)
+	return sc
+}
+
+// catchUp puts in the db that has applied the whole log.
+func (sc *scene) catchUp(t *testing.T) *scene {
+	fixtures.CopyTo(t, sc.lastDB, sc.db())
+	return sc
+}
+
+// keep saves the dir of a failed trial under SWEEP_KEEP: a seed fixes the requests,
+// but not when etcd commits.
+func keep(t *testing.T, dir string) {
+	if folder := os.Getenv("SWEEP_KEEP"); folder != "" {
+		fixtures.CopyTo(t, dir, filepath.Join(folder, t.Name()))
+	}
+}
+
+func weigh(t *testing.T, depth session.Depth, sources ...string) *session.View {
+	t.Helper()
+	return weighWith(t, session.Options{Depth: depth}, sources...)
+}
+
+// asLong makes a short log take the route of one with millions of puts.
+const asLong = 12 << 10
+
+func weighWith(t *testing.T, options session.Options, sources ...string) *session.View {
+	t.Helper()
+	r, err := session.Open(t.Context(), sources, session.Config{})
+	fixtures.Check(t, err)
+	t.Cleanup(func() { fixtures.Check(t, r.Close()) })
+	line, err := r.View(t.Context(), options)
+	fixtures.Check(t, err)
+	return line
+}
+
+// rebuild recovers the sources for a new server, which it does not start. It
+// returns no server if the recovery is refused.
+func (sc *scene) rebuild(t *testing.T, acceptLoss bool, sources ...string) (*fixtures.Server, *etcdrecover.Plan) {
+	t.Helper()
+	s := fixtures.NewServer(t, sc.version, "a")
+	found, err := etcdrecover.Collect(t.Context(), sources, etcdrecover.Config{})
+	fixtures.Check(t, err)
+	defer func() { fixtures.Check(t, found.Close()) }()
+	plan, err := found.Plan(t.Context(), etcdrecover.Options{Name: s.Name, PeerURLs: []string{s.PeerURL}, AcceptLoss: acceptLoss})
+	if err == nil {
+		_, err = plan.Apply(t.Context(), s.Dir)
+	}
+	if _, refused := errors.AsType[*etcdrecover.LossError](err); refused {
+		if _, err := os.Stat(s.Dir); err == nil {
+			t.Error("a refusal left an output behind")
+		}
+		return nil, plan
+	}
+	fixtures.Check(t, err)
+	if plan.AuthEnabled {
+		s.RootPassword = sc.password
+	}
+	return s, plan
+}

@@ -1,0 +1,128 @@
+package sweep
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+)
+
+func expectMixed(t *testing.T, evidence string, sources ...string) {
+	t.Helper()
+	r, err := session.Open(t.Context(), sources, session.Config{})
+	fixtures.Check(t, err)
+	defer func() { fixtures.Check(t, r.Close()) }()
+	if _, err := r.View(t.Context(), session.Options{}); !errors.Is(err, session.ErrMixed) || !strings.Contains(err.Error(), evidence) {
+		t.Errorf("got %v, want a refusal that says %q", err, evidence)
+	}
+}
+
+func TestADBWithoutAnIndexIsSearchedForNewerWrites(t *testing.T) {
+	t.Parallel()
+	sound := stagePlain(t, cluster.V36)
+	stale := sound.clone(t)
+	stale.endLogAt(t, stale.entry(t, "/tail/000").Part(0, 0))
+	expectLosses(t, "", stale.dir)
+
+	headless := fixtures.Copy(t, sound.lastDB)
+	fixtures.Whole(t, headless).Part(0, 8192).Zero(t)
+	if o := outcomeOf(t, weigh(t, session.Chosen, stale.dir, headless), sound.version); o.revision != sound.truth.Revision {
+		t.Errorf("revision %d, want %d:\n%s", o.revision, sound.truth.Revision, o)
+	}
+	expectLosses(t, "", sound.dir, headless)
+
+	fixtures.Repage(t, stale.catchUp(t).db(), 4096) // leaves no previous commit
+	stale.layout(t).Root.Zero(t)
+	loss := expectLosses(t, "db-newer", stale.dir).Losses[0]
+	if loss.FirstRevision != sound.truth.Revision-7 || loss.LastRevision != sound.truth.Revision || !slices.Contains(loss.Keys, "/tail/last") {
+		t.Errorf("%+v, but the last 8 revisions up to %d are left out", loss, sound.truth.Revision)
+	}
+}
+
+func TestRotIsFoundBeforeAHoleInTheLog(t *testing.T) {
+	t.Parallel()
+	sound := stagePlain(t, cluster.V35)
+	for _, key := range []string{"/old/000", "/new/020", "/new/048", "/new/049", "/new/052"} {
+		t.Run(key[1:], func(t *testing.T) {
+			fault{base: session.Refilled, damage: func(t *testing.T, sc *scene) {
+				sc.entry(t, "/new/050").Middle(9).Garble(t)
+				sc.layout(t).Record(t, key).Middle(30).Garble(t)
+			}}.run(t, sound.clone(t))
+		})
+	}
+}
+
+func TestAPeerExcusesADamagedEndOnlyIfItCoversIt(t *testing.T) {
+	t.Parallel()
+	servers := fixtures.StartCluster(t, cluster.V36, 3)
+	a, b, c := servers[0], servers[1], servers[2]
+	putMany(a, "/early/", 5)
+	c.WaitForRevision(a.Put("/shared", "x"))
+	c.Stop()
+	a.WaitReady()
+	putMany(a, "/late/", 10)
+	b.WaitForRevision(a.Put("/last", "x"))
+	a.Kill()
+	b.Kill()
+	// The copy of a is garbled from the first write that c lacks, up to another.
+	garbled := func(upTo string) string {
+		sc := (&scene{dir: a.Dir}).clone(t)
+		fixtures.CopyTo(t, fixtures.DB(c.Dir), sc.db())
+		first, last := fixtures.EntryWith(t, sc.dir, "/late/000"), fixtures.EntryWith(t, sc.dir, upTo)
+		last.End().Part(0, 8192).Zero(t)
+		first.Part(0, last.End().Offset-first.Offset).Garble(t)
+		return sc.dir
+	}
+	expectLosses(t, "end-unknown", garbled("/last"), c.Dir)
+	expectLosses(t, "", garbled("/last"), b.Dir, c.Dir)
+	expectLosses(t, "", garbled("/late/005"), b.Dir)
+	cut, at := garbled("/late/005"), fixtures.EntryWith(t, a.Dir, "/late/003").Place
+	at.Path = fixtures.Segments(cut)[0]
+	at.Cut(t)
+	expectLosses(t, "end-unknown", cut, b.Dir)
+	noLog := garbled("/last")
+	fixtures.Remove(t, filepath.Join(noLog, "member", "wal"))
+	expectLosses(t, "end-unknown", noLog, c.Dir)
+	expectLosses(t, "", noLog, b.Dir, c.Dir)
+}
+
+func TestAShortWALOfAnotherClusterIsRefused(t *testing.T) {
+	t.Parallel()
+	sc, other := stagePlain(t, cluster.V35).clone(t), fixtures.Start(t, cluster.V35)
+	putMany(other, "/other/", 10)
+	other.Stop()
+	segments := filepath.Join("member", "wal")
+	fixtures.Remove(t, filepath.Join(sc.dir, segments))
+	fixtures.CopyTo(t, filepath.Join(other.Dir, segments), filepath.Join(sc.dir, segments))
+	expectMixed(t, "the WAL is of another cluster", sc.dir)
+}
+
+func TestARestoredClusterIsRebuiltFromItsBackupAndLog(t *testing.T) {
+	t.Parallel()
+	fixtures.EachVersion(t, func(t *testing.T, v cluster.Version) {
+		first, s := fixtures.Start(t, v), fixtures.NewServer(t, v, "a")
+		s.SegmentSize = segmentSize
+		putMany(first, "/old/", 20)
+		backup := first.Backup()
+		first.Kill()
+		s.Restore(backup)
+		putMany(s.Start(), "/new/", 10+15*int(v%2)) // the log ends before or after the backup's index
+		later := s.Backup()
+		s.Delete("/old/003")
+		truth := s.Truth()
+		s.Stop()
+		expectMixed(t, "", s.Dir, backup)
+		fixtures.Remove(t, fixtures.DB(s.Dir))
+		expectLosses(t, "", s.Dir, later)
+		expectLosses(t, "belonging-unproven", s.Dir, backup)
+		out, _ := (&scene{version: v}).rebuild(t, true, s.Dir, backup)
+		if out.Start().Expect(truth); len(out.Members()) != 1 {
+			t.Errorf("the members are %v", out.Members())
+		}
+	})
+}

@@ -1,0 +1,117 @@
+package source
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/mholt/archives"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
+	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// headSize holds a tar's first header with its extensions, and a db's second meta page.
+const headSize = 8 << 10
+
+// formatOf goes by content alone, so that a wrong or missing suffix is no
+// matter. It returns nil for what is not packed.
+func formatOf(head []byte) archives.Format {
+	formats := []archives.Format{archives.Gz{}, archives.Zstd{}, archives.Xz{}, archives.Bz2{}, archives.Zip{}}
+	// A tar header is known only by its checksum. Blank, that matches one db in some hundreds.
+	const tarSum, tarSumEnd = 148, 156
+	if len(head) >= tarSumEnd && bytes.ContainsAny(head[tarSum:tarSumEnd], "1234567") {
+		formats = append(formats, archives.Tar{})
+	}
+	for _, format := range formats {
+		if match, _ := format.Match(context.Background(), "", bytes.NewReader(head)); match.ByStream {
+			return format
+		}
+	}
+	return nil
+}
+
+func findInArchive(ctx context.Context, arg, file string, space *scratch.Space) ([]Source, error) {
+	root, err := unpackAll(ctx, file, space)
+	switch {
+	case errors.Is(err, syscall.ENOSPC):
+		return nil, fmt.Errorf("%w; choose a larger place with --tmp-dir", err)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return nil, fmt.Errorf("%w: the archive is cut short; copy it again, or unpack what there is and name the folder", err)
+	case err != nil:
+		return nil, err
+	}
+	found, err := search(ctx, root)
+	if err != nil {
+		return nil, err
+	}
+	sources := found.members
+	if len(sources) == 0 {
+		sources = loneFiles(root, found.files)
+	}
+	for i := range sources {
+		if sources[i].Unpacked = true; len(sources) > 1 {
+			sources[i].Label = text.Escape(filepath.Clean(arg) + ":" + sources[i].Rel(sources[i].folder()))
+		}
+	}
+	switch {
+	case len(sources) > 0:
+		return sources, nil
+	case found.sqlite:
+		return nil, ErrSQLite
+	}
+	return nil, errors.New("the archive holds no etcd data; " + expected)
+}
+
+func unpackAll(ctx context.Context, file string, space *scratch.Space) (root string, err error) {
+	packed, err := os.Open(file)
+	if err != nil {
+		return "", err
+	}
+	defer packed.Close()
+	info, err := packed.Stat()
+	if err != nil {
+		return "", err
+	}
+	if root, err = space.Dir(); err != nil {
+		return "", err
+	}
+	u := unpacker{root: root, stage: progress.Start(ctx, "unpacking", 0), maxPassed: PassedAllowance + PassedRatio*info.Size()}
+	defer u.stage.End()
+	if err := u.unpack(ctx, packed, place{root, "/" + filepath.Base(file)}, root, 1); err != nil {
+		return "", err
+	}
+	return root, u.makeLinks()
+}
+
+// loneFiles passes over files that are a db in name only, such as Thumbs.db,
+// unless there is nothing else.
+func loneFiles(root string, files []string) (sources []Source) {
+	for _, file := range files {
+		if kind, _ := sniff(file); kind != "" && kind != Summary { // SQLite is no source
+			sources = append(sources, Source{Kind: kind, Root: root, File: file})
+		}
+	}
+	if likely := slices.DeleteFunc(slices.Clone(sources), func(s Source) bool { return s.Kind == Backup && !hasPages(s.File) }); len(likely) > 0 {
+		return likely
+	}
+	return sources
+}
+
+func hasPages(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	return err == nil && db.Open(file, info.Size()).PageSize != 0
+}

@@ -1,0 +1,45 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/query/diff"
+)
+
+// compareMembers looks for a divergence that no damage to a db explains: one older than
+// the logs can be seen only against another member.
+func (d *Diagnosis) compareMembers(ctx context.Context, r *session.Session) error {
+	if len(r.Sources) < 2 || slices.ContainsFunc(d.Findings, func(f Finding) bool {
+		return f.Severity == Error && strings.HasPrefix(string(f.Code), "db-") || f.Code == SourcesMixed
+	}) {
+		return nil
+	}
+	result, err := diff.Sources(ctx, r, 1)
+	if errors.Is(err, diff.ErrTooFew) || err == nil && result.Divergence == nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	outvoted := result.Sources[slices.IndexFunc(result.Sources, func(s diff.Source) bool { return s.Side != "A" })].Label
+	s := r.Sources[slices.IndexFunc(r.Sources, func(s *evidence.Source) bool { return s.Label == outvoted })]
+	f := Finding{
+		Code: MembersDiverge, Severity: Error, Source: outvoted, File: s.Rel(dbPathOf(s)), Next: command("diff", r.Sources),
+		Message: fmt.Sprintf("the sources hold different data from revision %d on", result.Divergence.Revision),
+		Impact:  "clients get different answers from different members, and nothing shows which is right",
+	}
+	if result.Majority != "" {
+		f.Impact = "clients get different answers from different members; this one is outvoted, so replace it, and recover from another"
+	}
+	d.Findings = append(d.Findings, f)
+	if d.Recover.Outcome == Yes {
+		d.Recover = Answer{Maybe, "It keeps one side's data, and the sides differ. See the difference first, and name only the side that is right."}
+		d.Next = ""
+	}
+	return nil
+}

@@ -1,0 +1,61 @@
+package du
+
+import (
+	"bytes"
+
+	"github.com/etcdrescue/etcdrescue/internal/kube"
+)
+
+// Grouping appends the name of a key's group to name.
+type Grouping func(name, key []byte) []byte
+
+// The names of groups that are not taken from keys.
+const (
+	NoPrefix      = "(no prefix)"
+	NotKubernetes = "(not Kubernetes)"
+	ClusterWide   = "(cluster-wide)"
+)
+
+// ByPrefix groups by the first depth folders of a key. A leading slash opens no
+// folder: at depth 2, /registry/pods/default/web belongs to /registry/pods/.
+func ByPrefix(depth int) Grouping {
+	return func(name, key []byte) []byte {
+		end := 0
+		if key[0] == '/' {
+			end = 1
+		}
+		for range depth {
+			slash := bytes.IndexByte(key[end:], '/')
+			if slash < 0 {
+				break
+			}
+			end += slash + 1
+		}
+		if end == 0 {
+			return append(name, NoPrefix...)
+		}
+		return append(name, key[:end]...)
+	}
+}
+
+// ByKubernetes groups by resource, by namespace, or by both.
+func ByKubernetes(byResource, byNamespace bool) Grouping {
+	return func(name, key []byte) []byte {
+		path, ok := kube.Parse(key)
+		if !ok {
+			return append(name, NotKubernetes...)
+		}
+		if byResource {
+			name = path.AppendResource(name)
+		}
+		if byResource && byNamespace {
+			name = append(name, ' ')
+		}
+		if byNamespace && path.Namespace == nil {
+			return append(name, ClusterWide...)
+		} else if byNamespace {
+			return append(name, path.Namespace...)
+		}
+		return name
+	}
+}

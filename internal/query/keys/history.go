@@ -1,0 +1,224 @@
+package keys
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// Op says what a change does, and for a deletion why the key went.
+type Op string
+
+// The operations.
+const (
+	Put         Op = "put"
+	Delete      Op = "delete"
+	RangeDelete Op = "range-delete"
+	LeaseEnd    Op = "lease-end" // etcd logs an expiry as a revocation
+	// Gone is a deletion whose entry is no longer in the log.
+	Gone Op = "deleted"
+)
+
+// Outcome says whether a change took effect.
+type Outcome string
+
+// The outcomes.
+const (
+	Applied  Outcome = "applied"
+	Rejected Outcome = "rejected"
+	// Logged is a request in the log whose result the db no longer shows.
+	Logged Outcome = "logged"
+	// LeftOut is a request past the point up to which the log can be applied.
+	LeftOut Outcome = "left-out"
+)
+
+// Origin says which file a change is known from.
+type Origin string
+
+// The origins. A change in both is from the db.
+const (
+	FromDB  Origin = "db"
+	FromWAL Origin = "wal"
+)
+
+// Change is one thing that happened to one key. Numbers are zero where unknown.
+type Change struct {
+	Key      Name    `json:"key"`
+	Op       Op      `json:"op"`
+	Outcome  Outcome `json:"outcome"`
+	Origin   Origin  `json:"origin"`
+	Revision int64   `json:"revision,omitempty"`
+	Index    uint64  `json:"index,omitempty"`
+	Term     uint64  `json:"term,omitempty"`
+	// IndexInferred means that the entry was found by its content, not by a replay.
+	IndexInferred bool `json:"index_inferred,omitempty"`
+	Uncommitted   bool `json:"uncommitted,omitempty"`
+	// Conditional marks a Logged change that a compare, a lease or auth may have stopped.
+	Conditional bool       `json:"conditional,omitempty"`
+	Reason      string     `json:"reason,omitempty"`
+	User        Name       `json:"user,omitempty"`
+	Version     int64      `json:"version,omitempty"`
+	Lease       Lease      `json:"lease,omitempty"`
+	Size        int        `json:"size"`
+	Time        clock.Time `json:"inferred_time,omitzero"`
+	// KeepsValue marks a logged put with ignore_value, which has no Place.
+	KeepsValue bool  `json:"keeps_value,omitempty"`
+	Place      Place `json:"-"`
+
+	near uint64 // orders it among the entries
+}
+
+// Lease is a lease's ID. As text it is hex, as etcdctl prints it.
+type Lease int64
+
+func (l Lease) String() string { return request.LeaseID(int64(l)) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (l Lease) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// History is the changes to some keys, the oldest first.
+type History struct {
+	shelf
+	Changes []*Change
+	// Compacted is the revision before which changes may be missing, or zero.
+	Compacted int64
+}
+
+// Missing says what damage has kept out of the history. A hole in the applied
+// part of the log costs the newest keys nothing, but may hide compacted changes.
+func (h *History) Missing() []string {
+	t := h.timeline
+	reasons := t.Missing(0)
+	if t.Base == nil || h.Compacted == 0 {
+		return reasons
+	}
+	for _, s := range t.Sources {
+		if s.Log == nil {
+			continue
+		}
+		if i := slices.IndexFunc(s.Log.Damage, func(d wal.Damage) bool {
+			return !d.Repaired && d.MaxEntries > 0 && d.After < t.Base.Index && t.Log.TermAt(d.After+1) == 0
+		}); i >= 0 {
+			d := s.Log.Damage[i]
+			reasons = append(reasons, fmt.Sprintf("the log has a hole after entry %d (%s at offset %d), which may hide changes that compaction has removed from the db",
+				d.After, text.Escape(s.Rel(s.SegmentPath(d.Segment))), d.Offset))
+		}
+	}
+	return reasons
+}
+
+// Selection is the keys of a span, without any for which Except reports true.
+type Selection struct {
+	request.Span
+	Except func(key []byte) bool
+}
+
+// Selects reports whether key is one of them.
+func (s Selection) Selects(key []byte) bool {
+	return len(key) > 0 && s.Holds(key) && (s.Except == nil || !s.Except(key))
+}
+
+// ReadHistory merges what the db and the log say of some keys. Without a base,
+// it gives the log's requests alone.
+func ReadHistory(ctx context.Context, t *session.View, selection Selection) (*History, error) {
+	h := &History{shelf: shelf{timeline: t}}
+	effects, records, err := t.Effects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if records == nil && t.Base != nil {
+		state, err := t.State(ctx)
+		if err != nil {
+			return nil, err
+		}
+		records, h.Compacted = state.Store, t.Base.Store.Compacted
+	}
+	if records != nil {
+		if err := h.readRecords(ctx, records, selection); err != nil {
+			return nil, err
+		}
+	}
+	logged, err := readLog(ctx, t, selection, effects, h.Changes)
+	if err != nil {
+		return nil, err
+	}
+	h.merge(logged, effects)
+	return h, h.seal()
+}
+
+func (h *History) readRecords(ctx context.Context, records *store.Store, selection Selection) error {
+	base := h.timeline.Base.Store
+	return records.Scan(ctx, func(r *db.Record) error {
+		if !selection.Selects(r.Key) {
+			return nil
+		}
+		c := &Change{Key: Name(r.Key), Op: Gone, Outcome: Applied, Origin: FromDB, Revision: r.Main}
+		if r.Main > base.Revision || h.Compacted == 0 && r.Main <= base.Compacted {
+			c.Origin = FromWAL
+		}
+		if !r.Deleted {
+			c.Op, c.Version, c.Lease, c.Size = Put, r.Version, Lease(r.Lease), len(r.Value)
+			c.Time, c.Place = clock.OfValue(r.Value), Place{Record: h.keep(r)}
+		}
+		h.Changes = append(h.Changes, c)
+		return nil
+	})
+}
+
+// merge puts the log's changes among the records. A record without an entry goes
+// next to the nearest revision that has one: a put as early as it can, since the
+// log does not hold it, and a deletion as late.
+func (h *History) merge(logged []*Change, effects []session.Effect) {
+	made := slices.DeleteFunc(slices.Clone(effects), func(e session.Effect) bool { return e.Revision == 0 })
+	var floor uint64
+	for _, c := range h.Changes {
+		i, _ := slices.BinarySearchFunc(made, c.Revision, func(e session.Effect, revision int64) int { return cmp.Compare(e.Revision, revision) })
+		switch {
+		case c.Index != 0:
+			c.near = c.Index
+		case c.Op != Put && i < len(made):
+			c.near = made[i].Index - 1
+		case c.Op != Put:
+			c.near = h.timeline.End
+		case i > 0:
+			c.near = made[i-1].Index
+		}
+		c.near = max(c.near, floor)
+		floor = c.near
+	}
+	h.Changes = slices.Concat(logged, h.Changes)
+	slices.SortStableFunc(h.Changes, func(a, b *Change) int { return cmp.Compare(a.near, b.near) })
+	h.reconcile()
+}
+
+// reconcile lets the records settle the logged changes beside them.
+func (h *History) reconcile() {
+	t, last := h.timeline, map[Name]*Change{}
+	if t.Base == nil {
+		return
+	}
+	unbrokenAfter := t.Log.Since(t.Base.Index)
+	h.Changes = slices.DeleteFunc(h.Changes, func(c *Change) bool {
+		switch before := last[c.Key]; {
+		case c.Outcome == Rejected:
+			return false
+		case before == nil:
+		case c.Op == Gone && before.Outcome == Logged && before.Op != Put: // one deletion, seen twice
+			before.Outcome, before.Origin, before.Revision, before.IndexInferred, before.Conditional = Applied, c.Origin, c.Revision, true, false
+			return true
+		case c.Outcome == Logged && before.Outcome == Applied && before.Op == Put && c.Index > unbrokenAfter && len(t.Base.Doubts) == 0:
+			return true // had it succeeded, compaction would not have spared the put before it
+		}
+		last[c.Key] = c
+		return false
+	})
+}
