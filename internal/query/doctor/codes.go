@@ -44,6 +44,8 @@ const (
 	DBWriteSkipped     Code = "db-write-skipped"
 	DBIndexWrong       Code = "db-index-wrong"
 	DBForeign          Code = "db-foreign"
+	DBKeysInFreePages  Code = "db-keys-in-free-pages"
+	DBDeletedKeysBack  Code = "db-deleted-keys-back"
 
 	BackupHashMismatch Code = "backup-hash-mismatch"
 	BackupTruncated    Code = "backup-truncated"
@@ -70,6 +72,7 @@ const (
 	TooManyLearners       Code = "too-many-learners"
 
 	SourcesMixed      Code = "sources-mixed"
+	VersionConflict   Code = "version-conflict"
 	MembersDiverge    Code = "members-diverge"
 	MassDelete        Code = "mass-delete"
 	RevisionMayGoBack Code = "revision-may-go-back"
