@@ -9,8 +9,9 @@ import (
 	"sync"
 )
 
-// ErrChanged means that a segment no longer reads as it did.
-var ErrChanged = errors.New("the WAL changed while it was being read")
+// ErrChanged means that a file no longer reads as it did. It is the same error
+// as the recover package's ErrChanged.
+var ErrChanged = errors.New("the data changed after it was first read")
 
 // Entries calls visit for each readable entry from first to last whose kind is
 // among kinds. Stretches without such entries are not read.

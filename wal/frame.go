@@ -11,9 +11,8 @@ import (
 const MaxRecordSize = 256 << 20
 
 const (
-	wordSize   = 8
-	maxHeader  = 16 // type, crc and data length, with their tags
-	sectorSize = 512
+	wordSize  = 8
+	maxHeader = 16 // type, crc and data length, with their tags
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"io"
 	"sync"
+
+	"github.com/etcdrescue/etcdrescue/internal/etcd/torn"
 )
 
 const (
@@ -81,12 +83,5 @@ func allZero(b []byte) bool { return bytes.Equal(b, zeros[:len(b)]) }
 
 // hasZeroSector applies etcd's own test for a torn write to a stretch.
 func (w *window) hasZeroSector(from, to int64) bool {
-	for from < to {
-		end := min((from/sectorSize+1)*sectorSize, to)
-		if allZero(w.at(from, end-from)) {
-			return true
-		}
-		from = end
-	}
-	return false
+	return torn.HasZeroPiece(from, to, w.at)
 }

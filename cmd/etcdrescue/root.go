@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
@@ -44,6 +47,30 @@ func (f *outputFormat) Set(name string) error {
 	return nil
 }
 
+// versionFlag takes a release as etcd and its image tags print it.
+type versionFlag struct{ version *cluster.Version }
+
+func (f versionFlag) Type() string { return "release" }
+
+func (f versionFlag) String() string {
+	if *f.version == 0 {
+		return ""
+	}
+	return f.version.String()
+}
+
+func (f versionFlag) Set(name string) error {
+	version := cluster.ParseVersion(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(name)), "v"))
+	if version == 0 {
+		return errors.New("expected a release of etcd, such as 3.5 or v3.5.9")
+	}
+	if release.IsTooNew(version) {
+		return fmt.Errorf("etcd releases after %s are not supported", slices.Max(release.Supported))
+	}
+	*f.version = version
+	return nil
+}
+
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "etcdrescue",
@@ -68,6 +95,7 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 	flags.VarP(&a.format, "write-out", "w", "output format")
 	flags.StringVar(&a.reading.WALDir, "wal-dir", "", "the WAL `folder`, if etcd ran with --wal-dir")
 	flags.StringVar(&a.reading.TmpDir, "tmp-dir", "", "the `folder` for scratch data (default: the system's)")
+	flags.Var(versionFlag{&a.reading.EtcdVersion}, "etcd-version", "the etcd release that wrote the sources, such as 3.5 (default: what the files say)")
 	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error { return usageError(c, "%v", err) })
 	root.SetUsageTemplate(strings.NewReplacer("FlagUsages", fmt.Sprintf("FlagUsagesWrapped %d", defaultWidth), " information about a command", "").Replace(root.UsageTemplate()))
 	group := func(title string, commands ...*cobra.Command) {

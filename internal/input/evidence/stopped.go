@@ -8,13 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 var (
 	// ErrRunning means that etcd, or something like it, holds the source.
 	ErrRunning = errors.New("etcd is running on it")
 	// ErrChanged means that the source is no longer as it was read.
-	ErrChanged = errors.New("it changed after it was read")
+	ErrChanged = wal.ErrChanged
 )
 
 // CheckStopped looks for both of etcd's locks, which do not see each other: a
@@ -41,16 +42,23 @@ func CheckStopped(paths []string) error {
 	return nil
 }
 
-// CheckUnchanged fails if a file has come, gone or been written since Open.
+// CheckUnchanged fails if a file has come, gone or been written since Open, or if
+// a read of it has failed.
 func (s *Source) CheckUnchanged() error {
+	if err := s.Err(); err != nil {
+		return err
+	}
+	if s.onDisk == nil {
+		return nil
+	}
 	paths, err := Files(s.Source)
 	if err != nil {
 		return err
 	}
-	same := len(paths) == len(s.files)
+	same := len(paths) == len(s.onDisk)
 	for i := 0; same && i < len(paths); i++ {
 		now, err := os.Stat(paths[i])
-		then := s.files[i].info
+		then := s.onDisk[i]
 		same = err == nil && os.SameFile(now, then) && now.Size() == then.Size() && now.ModTime().Equal(then.ModTime())
 	}
 	if !same {

@@ -48,6 +48,11 @@ type Source struct {
 	Unpacked    bool
 	// Folder is set for a backup that was found in a folder of backups, and names that.
 	Folder string
+	// Live means that etcd is running on the files, and that a capture of them was read.
+	Live bool
+	// Deleted are the files that a running etcd holds open, and that no longer
+	// have a name. They are gone for good when it stops.
+	Deleted []string
 }
 
 // Rel returns a file's name as findings give it.

@@ -7,15 +7,20 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 )
 
 // Space is temporary files and folders under one parent. It makes nothing until
-// asked, so a command that needs none works where nothing is writable.
+// asked, so a command that needs none works where nothing is writable. It is safe
+// for concurrent use.
 type Space struct {
 	// Parent is the system's temporary folder if empty.
 	Parent string
-	dirs   []string
-	files  []*os.File
+
+	mu    sync.Mutex
+	dirs  []string
+	files []*os.File
 }
 
 func explain(err error) error {
@@ -28,6 +33,8 @@ func (s *Space) Dir() (string, error) {
 	if err != nil {
 		return "", explain(err)
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.dirs = append(s.dirs, dir)
 	if dir, err = filepath.Abs(dir); err != nil {
 		return "", err
@@ -41,12 +48,29 @@ func (s *Space) File() (*os.File, error) {
 	if err != nil {
 		return nil, explain(err)
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.files = append(s.files, file)
 	return file, os.Remove(file.Name())
 }
 
+// Release closes one file before Close would, which frees its descriptor and its
+// disk space. It does nothing with a file that is already released.
+func (s *Space) Release(file *os.File) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.Index(s.files, file)
+	if i < 0 {
+		return nil
+	}
+	s.files = slices.Delete(s.files, i, i+1)
+	return file.Close()
+}
+
 // Close removes everything.
 func (s *Space) Close() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, file := range s.files {
 		err = errors.Join(err, file.Close())
 	}

@@ -1,0 +1,110 @@
+package evidence
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
+	"github.com/etcdrescue/etcdrescue/snap"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// File is the content of one of a source's files. The last part of its path
+// says what it is: db, NAME.wal, NAME.snap or NAME.snap.db. Nothing needs to
+// exist at that path.
+type File struct {
+	Path string
+	Data io.ReaderAt
+	Size int64
+}
+
+// Read makes a source of files that are in memory, in a disk image or already
+// open. It uses no file system. The .snap files come oldest first, and the
+// caller keeps all data readable while the source is in use. Note may be nil.
+func Read(ctx context.Context, at source.Source, files []File, note Noter) (*Source, error) {
+	s := &Source{Source: at}
+	if err := s.read(ctx, files, note); err != nil {
+		return nil, fmt.Errorf("%s: %w", at.Label, err)
+	}
+	return s, nil
+}
+
+// Noter appends notes on an entry while the log is first read, which saves a
+// second reading. Calls may run side by side.
+type Noter = func(notes []uint32, e *wal.Entry) []uint32
+
+func (s *Source) read(ctx context.Context, files []File, note Noter) (err error) {
+	var segments []wal.Segment
+	var logSize int64
+	for _, file := range files {
+		switch name := filepath.Base(file.Path); {
+		case s.Kind == source.Backup || name == "db":
+			s.DB = readDB(file)
+		case strings.HasSuffix(name, ".wal"):
+			segments = append(segments, wal.Segment{Name: name, Data: file.Data, Size: file.Size})
+			logSize += file.Size
+		case strings.HasSuffix(name, ".snap"):
+			s.Snaps = append(s.Snaps, readSnap(file))
+		default:
+			s.Received = append(s.Received, readDB(file))
+		}
+	}
+	if len(segments) > 0 {
+		defer progress.Start(ctx, "reading the WAL", logSize).End()
+		s.Log, err = wal.ReadNoting(ctx, segments, note)
+		if err != nil {
+			return err
+		}
+	}
+	return s.failure.Err()
+}
+
+func readDB(file File) *DB {
+	d := &DB{File: db.Open(file.Data, file.Size), Path: file.Path}
+	if len(d.Commits) > 0 {
+		d.Tree = d.File.Tree(d.Commits[0])
+	}
+	return d
+}
+
+func readSnap(file File) Snap {
+	s := Snap{Path: file.Path, Size: file.Size}
+	s.NameTerm, s.NameIndex, _ = snap.ParseName(filepath.Base(file.Path)) // a lone file may have any name
+	s.Snapshot, s.Err = snap.Read(file.Data, file.Size)
+	if s.Err != nil {
+		s.Snapshot = nil
+	}
+	return s
+}
+
+// Err returns the first read of the source that failed for another reason than
+// damage. After one, nothing that was concluded from the source can be trusted.
+func (s *Source) Err() error {
+	if err := s.failure.Err(); err != nil {
+		return fmt.Errorf("%s: %w", s.Label, err)
+	}
+	return nil
+}
+
+// watched notes each failed read, whoever made it.
+type watched struct {
+	io.ReaderAt
+	failure *readat.Failure
+}
+
+func (w watched) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := w.ReaderAt.ReadAt(p, offset)
+	if n < len(p) {
+		w.failure.Note(err)
+	}
+	return n, err
+}
+
+// Unwrap lets readat.OSFile reach the file.
+func (w watched) Unwrap() io.ReaderAt { return w.ReaderAt }
