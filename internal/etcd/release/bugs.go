@@ -1,0 +1,46 @@
+package release
+
+import "github.com/etcdrescue/etcdrescue/cluster"
+
+// Bug is a fault of etcd that later releases have fixed. The patch release is not
+// on disk, so a data dir shows only whether its release line has the fault.
+type Bug struct {
+	// fixedIn names the first sound release of each line that was fixed midway.
+	fixedIn map[cluster.Version]string
+	// soundFrom is the first line that never had the fault.
+	soundFrom cluster.Version
+}
+
+// The faults of --force-new-cluster.
+var (
+	// ForcePanicsOnLearner is a panic on any entry that adds a learner.
+	ForcePanicsOnLearner = Bug{map[cluster.Version]string{cluster.V34: "3.4.14"}, cluster.V35}
+	// ForceKeepsLearners leaves the learners of the snapshot in the cluster.
+	ForceKeepsLearners = Bug{map[cluster.Version]string{cluster.V35: "3.5.25", cluster.V36: "3.6.6"}, cluster.V37}
+	// ForceReusesIndex logs a removal under an index that the db has already applied.
+	ForceReusesIndex = Bug{map[cluster.Version]string{cluster.V35: "3.5.22", cluster.V36: "3.6.1"}, cluster.V37}
+)
+
+// Affects reports whether some release of the line has the fault.
+func (b Bug) Affects(v cluster.Version) bool { return v < b.soundFrom }
+
+// FixedIn returns the first release of an affected line without the fault, or ""
+// if the whole line has it.
+func (b Bug) FixedIn(v cluster.Version) string { return b.fixedIn[max(v, cluster.V34)] }
+
+// MostlyRefusesLargeRecords reports whether the limit of MayRefuseLargeRecords holds
+// to the end of the line. In 3.5 it was lifted early.
+func MostlyRefusesLargeRecords(v cluster.Version) bool { return v <= cluster.V34 }
+
+// RefusesV2 reports whether etcd panics on user v2 content, and on any v2 request in
+// the log but those that publish a member or the cluster version.
+func RefusesV2(v cluster.Version) bool { return v >= cluster.V36 }
+
+// LimitsLearnersAtStart reports whether etcd refuses to start with more learners
+// than --max-learners allows.
+func LimitsLearnersAtStart(v cluster.Version) bool { return v >= cluster.V36 }
+
+// Previous returns the supported line before this one, if there is one.
+func Previous(v cluster.Version) (cluster.Version, bool) {
+	return v - 1, v > cluster.V34 && !IsTooNew(v)
+}
