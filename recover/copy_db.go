@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
@@ -29,11 +30,15 @@ func (w *work) copyDB(ctx context.Context, path string) (err error) {
 }
 
 func copyTree(ctx context.Context, tree *db.Tree, to *os.File, copied func(bytes int64)) error {
-	from, size := tree.File.Data.(*os.File), tree.Extent()
-	if _, err := from.Seek(0, io.SeekStart); err != nil {
-		return err
+	size, cloned := tree.Extent(), false
+	var from io.Reader = io.NewSectionReader(tree.File.Data, 0, size)
+	if file, ok := readat.OSFile(tree.File.Data); ok {
+		if _, err := file.Seek(0, io.SeekStart); err != nil {
+			return err
+		}
+		from, cloned = file, clone(to, file)
 	}
-	for at, cloned := int64(0), clone(to, from); at < size && !cloned; at += copyChunk {
+	for at := int64(0); at < size && !cloned; at += copyChunk {
 		n, err := io.CopyN(to, from, min(copyChunk, size-at))
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
