@@ -3,18 +3,17 @@ package snapdump
 
 import (
 	"cmp"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/boot"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/query/keys"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/snap"
-	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 // Status is what can be said of a file at a glance.
@@ -47,42 +46,34 @@ type File struct {
 // List returns the files in order of index.
 func List(s *evidence.Source) []File {
 	files := []File{}
-	recorded, current := recordsOf(s.Log), -1
+	choice := s.Boot(s.Version())
 	for _, one := range s.Snaps {
 		file := File{File: s.Rel(one.Path), Index: one.NameIndex, Term: one.NameTerm, Bytes: one.Size, Status: Sound}
 		if one.Snapshot != nil {
 			file.Index, file.Term = one.Index, one.Term
 		}
-		switch {
+		switch snapshot := (boot.Snapshot{Index: file.Index, Term: file.Term}); {
 		case one.Snapshot == nil:
 			file.Status, file.Detail = Damaged, one.Err.Error()
-		case slices.ContainsFunc(recorded, func(r wal.Snapshot) bool { return r.Index == file.Index && r.Term == file.Term }):
-			current = len(files)
-		case s.Log != nil && len(recorded) > 0 && file.Index > recorded[0].Index: // older records go with their segments
+		case snapshot == choice.Start:
+			file.Status = Current
+		case slices.Contains(choice.Valid, snapshot):
+		case len(choice.Valid) > 0 && file.Index > choice.Valid[0].Index: // older records go with their segments
 			file.Status = Unrecorded
 		}
 		files = append(files, file)
 	}
-	if current >= 0 {
-		files[current].Status = Current
-	}
-	if n := len(recorded) - 1; n >= 0 && recorded[n].Index > 0 && s.File == "" && !slices.ContainsFunc(files, func(f File) bool { return f.Index == recorded[n].Index }) {
-		path := filepath.Join(s.SnapDir, fmt.Sprintf("%016x-%016x.snap", recorded[n].Term, recorded[n].Index))
-		files = append(files, File{File: s.Rel(path), Index: recorded[n].Index, Term: recorded[n].Term, Status: Missing, Detail: "the WAL records it, but there is no such file"})
+	newest := choice.Newest()
+	hasFile := slices.ContainsFunc(files, func(f File) bool { return f.Index == newest.Index })
+	if newest.Index > 0 && s.File == "" && !hasFile {
+		path := filepath.Join(s.SnapDir, newest.FileName())
+		files = append(files, File{File: s.Rel(path), Index: newest.Index, Term: newest.Term, Status: Missing, Detail: "the WAL records it, but there is no such file"})
 	}
 	for _, d := range s.Received {
 		files = append(files, receivedFile(s, d))
 	}
 	slices.SortStableFunc(files, func(a, b File) int { return cmp.Compare(a.Index, b.Index) })
 	return files
-}
-
-// recordsOf returns the snapshot records that etcd takes as valid.
-func recordsOf(log *wal.Log) []wal.Snapshot {
-	if log == nil {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(log.Snapshots), func(r wal.Snapshot) bool { return r.Index > log.State.Commit })
 }
 
 func receivedFile(s *evidence.Source, d *evidence.DB) File {
