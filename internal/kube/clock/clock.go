@@ -1,16 +1,17 @@
-// Package clock infers when log entries were written. The log has no clock, so
-// all that can be had is a time before which an entry cannot have been made.
+// Package clock tells when things were written. etcd stores no times, but
+// Kubernetes stamps the objects that it writes, and renews its leader leases
+// every two seconds.
+//
+// Readings collects those stamps, and makes a Timeline of the ones that agree.
+// A Clock is the rough form for a stream: it gives a lower bound at once. Flag
+// reads a time as people type it.
 package clock
 
 import (
-	"bytes"
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
-	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -51,8 +52,10 @@ type Clock struct {
 func (c *Clock) See(e *wal.Entry) Time {
 	c.started = max(c.started, startOf(request.HeaderOf(e).ID))
 	request.Ops(e, func(op *request.Op) {
-		if stamp := stampOf(op.Value); stamp > 0 && op.Verb == request.Put {
-			c.stamps[c.next], c.next = stamp, (c.next+1)%len(c.stamps)
+		seconds := stampOf(op.Value).seconds()
+		if seconds > 0 && op.Verb == request.Put {
+			c.stamps[c.next] = seconds
+			c.next = (c.next + 1) % len(c.stamps)
 		}
 	})
 	if stamp := slices.Max(c.stamps[:]); stamp >= c.started {
@@ -62,7 +65,7 @@ func (c *Clock) See(e *wal.Entry) Time {
 }
 
 // OfValue returns the time that a stored value gives by itself.
-func OfValue(value []byte) Time { return timeOf(stampOf(value), Kubernetes) }
+func OfValue(value []byte) Time { return timeOf(stampOf(value).seconds(), Kubernetes) }
 
 func timeOf(seconds int64, from Clue) Time {
 	if seconds == 0 {
@@ -91,45 +94,4 @@ func startOf(id uint64) int64 {
 		return 0
 	}
 	return max(believed((millis+era)/1000), believed((millis+2*era)/1000))
-}
-
-// stampOf returns the latest of the times in a protobuf Kubernetes object that
-// are set as it is written: of its creation, its managed fields, and a Lease's renewal.
-func stampOf(value []byte) int64 {
-	const typeField, kindField, objectField = 1, 2, 2
-	const metadataField, specField, createdField, managedField, timeField = 1, 2, 8, 17, 4
-	envelope, ok := bytes.CutPrefix(value, []byte("k8s\x00"))
-	if !ok {
-		return 0
-	}
-	var stamp int64
-	object := field(envelope, objectField)
-	for c := wire.Fields(field(object, metadataField)); c.Next(); {
-		switch c.Num {
-		case createdField:
-			stamp = max(stamp, secondsOf(c.Bytes))
-		case managedField:
-			stamp = max(stamp, secondsOf(field(c.Bytes, timeField)))
-		}
-	}
-	if string(field(field(envelope, typeField), kindField)) == "Lease" {
-		stamp = max(stamp, secondsOf(field(field(object, specField), timeField)))
-	}
-	return stamp
-}
-
-func field(message []byte, number protowire.Number) []byte {
-	for c := wire.Fields(message); c.Next(); {
-		if c.Num == number {
-			return c.Bytes
-		}
-	}
-	return nil
-}
-
-func secondsOf(timestamp []byte) int64 {
-	if c := wire.Fields(timestamp); c.Next() && c.Num == 1 {
-		return believed(int64(c.Int))
-	}
-	return 0
 }

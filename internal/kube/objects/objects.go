@@ -15,14 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 	"sigs.k8s.io/yaml"
 
+	"github.com/etcdrescue/etcdrescue/internal/kube"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
-)
-
-// The first bytes of each form of stored value.
-const (
-	protobufMark  = "k8s\x00"
-	cborMark      = "\xd9\xd9\xf7"
-	encryptedMark = "k8s:enc:"
 )
 
 // Object is a decoded Kubernetes object.
@@ -73,15 +67,15 @@ func Decode(value []byte) (*Object, *Opaque) {
 	object, opaque := &Object{}, &Opaque{Reason: Malformed, Bytes: len(value)}
 	var err error
 	switch {
-	case bytes.HasPrefix(value, []byte(encryptedMark)):
+	case bytes.HasPrefix(value, []byte(kube.EncryptedMark)):
 		opaque.Reason = Encrypted
-		if parts := bytes.SplitN(value[len(encryptedMark):], []byte(":"), 4); len(parts) == 4 { // provider:version:key:data
+		if parts := bytes.SplitN(value[len(kube.EncryptedMark):], []byte(":"), 4); len(parts) == 4 { // provider:version:key:data
 			opaque.Provider, opaque.KeyName = text.Escape(parts[0]), text.Escape(parts[2])
 		}
 		return nil, opaque
-	case bytes.HasPrefix(value, []byte(protobufMark)):
-		object.content.Object, err = decodeProtobuf(value[len(protobufMark):], opaque)
-	case bytes.HasPrefix(value, []byte(cborMark)):
+	case bytes.HasPrefix(value, []byte(kube.ProtobufMark)):
+		object.content.Object, err = decodeProtobuf(value[len(kube.ProtobufMark):], opaque)
+	case bytes.HasPrefix(value, []byte(kube.CBORMark)):
 		err = direct.Unmarshal(value, &object.content.Object)
 	case object.content.UnmarshalJSON(value) != nil:
 		object.content.Object = nil
