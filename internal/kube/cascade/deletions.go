@@ -1,0 +1,168 @@
+package cascade
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/internal/kube"
+)
+
+// Kind is the kind of object whose deletion takes others along.
+type Kind string
+
+// The kinds. Each is also the name of the flag that selects it.
+const (
+	Namespace Kind = "namespace"
+	CRD       Kind = "crd"
+)
+
+// Root is a namespace or a CRD.
+type Root struct {
+	Kind Kind   `json:"kind"`
+	Name string `json:"name"`
+}
+
+// RootOf reports whether a key is that of a namespace or a CRD, and of which.
+func RootOf(key []byte) (Root, bool) {
+	p, ok := kube.Parse(key)
+	if !ok {
+		return Root{}, false
+	}
+	return rootAt(p)
+}
+
+func rootAt(p kube.Path) (Root, bool) {
+	switch {
+	case p.Namespace != nil:
+	case p.Group == nil && string(p.Resource) == "namespaces":
+		return Root{Namespace, string(p.Name)}, true
+	case string(p.Group) == "apiextensions.k8s.io" && string(p.Resource) == "customresourcedefinitions":
+		return Root{CRD, string(p.Name)}, true
+	}
+	return Root{}, false
+}
+
+// containersOf returns the namespace and the CRD that an object may belong to.
+// A name is empty where there is none.
+func containersOf(p kube.Path) [2]Root {
+	containers := [2]Root{{Namespace, string(p.Namespace)}, {Kind: CRD}}
+	if p.Group != nil {
+		containers[1].Name = string(p.AppendResource(nil))
+	}
+	return containers
+}
+
+// Deletion is one deletion of a namespace or a CRD.
+type Deletion struct {
+	Root
+	// Began is the revision that marked the root for deletion. It is zero if
+	// that write was not seen, or if the root is encrypted.
+	Began int64
+	// Ended is the revision that removed the root, or zero while it is Terminating.
+	Ended int64
+	// Time is when the API server took the request, or zero if that is unknown.
+	Time time.Time
+	// Objects counts the objects in the root that were seen to go, Events aside.
+	Objects int
+	// Remade means that a root of this name was written after the deletion ended.
+	Remade bool
+}
+
+// Finder lists the deletions of namespaces and CRDs. Its zero value is ready. It
+// reads only the values of those two kinds, so it adds little to a scan.
+type Finder struct {
+	deletions []*Deletion
+	roots     map[Root]*rootState
+}
+
+type rootState struct {
+	// wasLive means that the last value seen was readable, and not dying.
+	wasLive bool
+	// open is the deletion in progress, and ended the last one that finished.
+	open, ended *Deletion
+}
+
+// Visit takes the next change, in order of revision. A caller that has the
+// EncryptionConfiguration passes the decrypted value.
+func (f *Finder) Visit(key []byte, revision int64, value []byte, isDeleted bool) {
+	mayBeRoot := bytes.Contains(key, []byte("/namespaces/")) || bytes.Contains(key, []byte("/customresourcedefinitions/"))
+	if !isDeleted && !mayBeRoot {
+		return
+	}
+	p, ok := kube.Parse(key)
+	if !ok {
+		return
+	}
+	root, isRoot := rootAt(p)
+	switch {
+	case isRoot && isDeleted:
+		f.removeRoot(root, revision)
+	case isRoot:
+		f.putRoot(root, revision, value)
+	case isDeleted && !kube.IsEvent(key):
+		for _, container := range containersOf(p) {
+			if state := f.roots[container]; state != nil && state.open != nil {
+				state.open.Objects++
+			}
+		}
+	}
+}
+
+// Deletions returns what was found, the oldest first.
+func (f *Finder) Deletions() (all []Deletion) {
+	for _, d := range f.deletions {
+		all = append(all, *d)
+	}
+	return all
+}
+
+func (f *Finder) stateOf(root Root) *rootState {
+	if f.roots == nil {
+		f.roots = map[Root]*rootState{}
+	}
+	if f.roots[root] == nil {
+		f.roots[root] = &rootState{}
+	}
+	return f.roots[root]
+}
+
+func (f *Finder) putRoot(root Root, revision int64, value []byte) {
+	state, meta := f.stateOf(root), ReadMeta(value)
+	if state.ended != nil {
+		state.ended.Remade = true
+	}
+	switch {
+	case meta.IsDying() && state.open == nil:
+		state.open = &Deletion{Root: root, Time: meta.Deleted}
+		if state.wasLive || isJustMarked(root, value) {
+			state.open.Began = revision
+		}
+		f.deletions = append(f.deletions, state.open)
+	case !meta.IsDying() && meta.UID != "" && state.open != nil: // somebody has removed the mark in etcd
+		state.open.Ended, state.open.Remade = revision, true
+		state.open = nil
+	}
+	state.wasLive = meta.UID != "" && !meta.IsDying()
+}
+
+func (f *Finder) removeRoot(root Root, revision int64) {
+	state := f.stateOf(root)
+	if state.open == nil {
+		state.open = &Deletion{Root: root}
+		if state.wasLive { // it was deleted in etcd, past the API server
+			state.open.Began = revision
+		}
+		f.deletions = append(f.deletions, state.open)
+	}
+	state.open.Ended = revision
+	*state = rootState{ended: state.open}
+}
+
+// isJustMarked reports whether a dying root is as the API server first marked it.
+// The controller that empties it writes conditions of its own.
+func isJustMarked(root Root, value []byte) bool {
+	if root.Kind == CRD {
+		return bytes.Contains(value, []byte(`"reason":"InstanceDeletionPending"`))
+	}
+	return !bytes.Contains(value, []byte("NamespaceDeletionContentFailure"))
+}
