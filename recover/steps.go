@@ -1,92 +1,134 @@
 package recover
 
 import (
-	"fmt"
-	"net"
-	"net/url"
-	"strings"
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
 
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/input/distro"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
-	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/internal/kube"
+	"github.com/etcdrescue/etcdrescue/internal/output/steps"
 )
+
+// recognize finds the distribution, unless the user has named it.
+func (w *work) recognize(ctx context.Context, named string) (distro.Installation, error) {
+	kubernetes, kubeadm, err := w.cut.Keyspace(ctx)
+	if err != nil {
+		return distro.Installation{}, err
+	}
+	signs := kube.Signs{Kubernetes: kubernetes, Kubeadm: kube.KubeadmConfig{Found: kubeadm}}
+	layout := distro.Look(cmp.Or(w.firstDir(), w.cut.Sources[0]).Source)
+	if named == "" {
+		return distro.Recognize(layout, signs, w.oldMembers()), nil
+	}
+	name, err := distro.Parse(named)
+	return distro.As(name, layout, signs, w.oldMembers()), err
+}
+
+// oldMembers returns the members as they last were, also if the data is cut earlier.
+func (w *work) oldMembers() []cluster.Member {
+	latest, _ := w.timeline.Members.At(max(w.timeline.LastKnownIndex, w.timeline.End))
+	return latest.Roster.Members
+}
+
+// installation needs only the plan's public fields if the plan was read from a record.
+func (p *Plan) installation() distro.Installation {
+	name, _ := distro.Parse(p.Distribution) // a name from a later release gets etcd's own steps
+	return distro.As(name, distro.Layout{}, kube.Signs{}, append([]cluster.Member{p.Member}, p.Removed...))
+}
+
+func (p *Plan) situation() steps.Situation {
+	s := steps.Situation{
+		Distro: p.installation(), Version: p.Version, ClusterID: p.ClusterID,
+		Member: p.Member, Removed: p.Removed, Old: append([]cluster.Member{p.Member}, p.Removed...),
+		Bumped: p.Options.BumpRevision > 0, AuthEnabled: p.AuthEnabled,
+	}
+	if w := p.work; w != nil {
+		s.Old, s.Links, s.WALDir = w.oldMembers(), w.links, w.separateWAL()
+	}
+	return s
+}
+
+// distributionWarnings says how the distribution would reject the result or throw
+// it away. For a data dir, the identity must be planned first.
+func (p *Plan) distributionWarnings(mayGoBack, isSnapshot bool) []string {
+	s := p.situation()
+	s.MayGoBack, s.IsSnapshot = mayGoBack, isSnapshot
+	return steps.Warnings(s)
+}
 
 // NextSteps says what to do once the plan has been applied to dataDir, which is
 // the source itself if inPlace.
 func (p *Plan) NextSteps(dataDir string, inPlace bool) []Step {
-	var steps []Step
-	add := func(what string, commands ...string) { steps = append(steps, Step{what, commands}) }
-	distro := source.Distro(p.Distribution)
-	service := map[source.Distro]string{source.K3s: "k3s", source.RKE2: "rke2-server"}[distro]
-	if w := p.work; inPlace && w != nil {
-		for _, link := range w.links {
-			add("member/" + link + " was a link, and is now a plain folder. To keep it on its own disk, move it there under a new name and link it again.")
-		}
-	}
-	switch {
-	case distro.IsRancher():
-		db := "/var/lib/rancher/" + p.Distribution + "/server/db"
-		if !inPlace {
-			add("With " + service + " stopped, move " + db + "/etcd aside, and put " + text.Escape(dataDir) + " in its place.")
-		}
-		add("Start this server as usual: without --cluster-reset, and with no `server:` setting that points at an old peer.", "systemctl start "+service)
-		if len(p.Removed) > 0 {
-			add("On each other server: stop " + service + ", move " + db + " aside, and start it with `server:` pointing at this one. It joins as a new member.")
-		}
-	case distro == source.Kubeadm:
-		if !inPlace {
-			add("In /etc/kubernetes/manifests/etcd.yaml, set the hostPath of the etcd-data volume to " + text.Escape(dataDir) + ".")
-		}
-		add("Put etcd.yaml back in /etc/kubernetes/manifests, so that the kubelet starts the static pod. Its --name must be " + text.Escape(p.Member.Name) + ". Then restart kube-apiserver.")
-		if len(p.Removed) > 0 {
-			add("On each other control-plane node: move etcd.yaml and /var/lib/etcd/member aside, and join it again.", "kubeadm join phase control-plane-join etcd --control-plane")
-		}
-	default:
-		release := "etcd " + p.Version.String()
-		if p.Version == 0 {
-			release = "etcd"
-		}
-		add("Start "+release+" on it, the same release as before, with your usual TLS and other flags.", p.etcdCommand(dataDir, inPlace))
-		if len(p.Removed) > 0 {
-			old := p.Removed[0]
-			add("Stop the old peers and wipe their data dirs. Add each again as a learner, start it with --initial-cluster-state=existing, and promote it.",
-				text.Command("etcdctl", "member", "add", orElse(old.Name, "NAME"), "--learner", "--peer-urls", orElse(strings.Join(old.PeerURLs, ","), "URL")),
-				"etcdctl member promote ID")
-		}
-	}
 	if inPlace {
-		add("To go back, stop etcd and run:", text.Command("etcdrescue", "undo", dataDir))
+		return p.inPlaceSteps(dataDir, Original{Member: "member.before-1", WAL: "wal.before-1"})
 	}
-	return steps
+	return publicSteps(p.dataDirSituation(dataDir))
 }
 
-func orElse(value, placeholder string) string {
-	if value == "" || strings.HasPrefix(value, "-") { // it would read as a flag
-		return placeholder
+// inPlaceSteps knows that the first data dir's files have moved, and are now the original.
+func (p *Plan) inPlaceSteps(dataDir string, original Original) []Step {
+	s := p.dataDirSituation(dataDir)
+	s.InPlace = true
+	if p.work == nil || p.work.firstDir() == nil {
+		return publicSteps(s)
 	}
-	return value
-}
-
-func (p *Plan) etcdCommand(dataDir string, inPlace bool) string {
-	m := p.Member
-	words := []string{"etcd", "--name", m.Name, "--data-dir", dataDir}
-	if w := p.work; inPlace && w != nil && w.separateWAL() != "" {
-		words = append(words, "--wal-dir", w.separateWAL())
-	}
-	words = append(words, "--initial-advertise-peer-urls", strings.Join(m.PeerURLs, ","), "--listen-peer-urls", listenURLs(m.PeerURLs))
-	if len(m.ClientURLs) > 0 {
-		words = append(words, "--advertise-client-urls", strings.Join(m.ClientURLs, ","), "--listen-client-urls", listenURLs(m.ClientURLs))
-	}
-	return text.Command(words...)
-}
-
-// listenURLs replaces host names, on which etcd refuses to listen.
-func listenURLs(advertised []string) string {
-	var urls []string
-	for _, raw := range advertised {
-		if u, err := url.Parse(raw); err == nil && u.Port() != "" && u.Hostname() != "localhost" && net.ParseIP(u.Hostname()) == nil {
-			raw = fmt.Sprintf("%s://0.0.0.0:%s", u.Scheme, u.Port())
+	first := p.work.firstDir()
+	for i, path := range s.Repeat.Sources {
+		if path == pathOf(first.Source) {
+			s.Repeat.Sources[i] = filepath.Join(filepath.Dir(first.Member), original.Member)
 		}
-		urls = append(urls, raw)
 	}
-	return strings.Join(urls, ",")
+	if s.WALDir != "" {
+		s.Repeat.WALDir = filepath.Join(s.WALDir, original.WAL)
+	}
+	return publicSteps(s)
+}
+
+func (p *Plan) dataDirSituation(dataDir string) steps.Situation {
+	s := p.situation()
+	s.Output = dataDir
+	if s.Distro.DataDir != "" {
+		home, err := source.Resolve(s.Distro.DataDir)
+		s.AtHome = err == nil && home == dataDir
+	}
+	if p.work == nil {
+		return s
+	}
+	s.Repeat.WALDir = s.WALDir
+	for _, src := range p.work.timeline.Sources {
+		if path := pathOf(src.Source); !slices.Contains(s.Repeat.Sources, path) {
+			s.Repeat.Sources = append(s.Repeat.Sources, path)
+		}
+	}
+	return s
+}
+
+// pathOf returns the least that must be copied to read a source elsewhere.
+func pathOf(s source.Source) string {
+	if s.Unpacked {
+		archive, _ := source.Resolve(s.Arg) // it has been read from there
+		return archive
+	}
+	return cmp.Or(s.File, s.Member, s.WALDir)
+}
+
+// exportSteps says how to restore an exported file.
+func (p *Plan) exportSteps(file string) []Step {
+	s := p.situation()
+	s.Output, s.IsSnapshot = file, true
+	s.ClusterID = p.work.past().ClusterID
+	s.Member = p.work.past().self
+	return publicSteps(s)
+}
+
+func publicSteps(s steps.Situation) []Step {
+	var public []Step
+	for _, step := range steps.Next(s) {
+		public = append(public, Step(step))
+	}
+	return public
 }

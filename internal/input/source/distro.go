@@ -20,11 +20,11 @@ const (
 const (
 	NameFile      = "name"
 	TombstoneFile = "tombstone"
-	configFile    = "config"
+	ConfigFile    = "config"
 )
 
 func isSideFile(name string) bool {
-	return name == NameFile || name == TombstoneFile || name == configFile
+	return name == NameFile || name == TombstoneFile || name == ConfigFile
 }
 
 // IsRancher reports whether the distribution keeps a name file.
@@ -35,7 +35,7 @@ func (s Source) Distro() Distro {
 	if s.Dir == "" {
 		return ""
 	}
-	config, _ := os.ReadFile(filepath.Join(s.Dir, configFile)) // absent is the usual case
+	config, _ := os.ReadFile(filepath.Join(s.Dir, ConfigFile)) // absent is the usual case
 	_, nameErr := os.Stat(filepath.Join(s.Dir, NameFile))
 	switch {
 	case nameErr != nil && !strings.HasSuffix(s.Dir, "/server/db/etcd"):

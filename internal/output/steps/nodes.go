@@ -1,0 +1,135 @@
+package steps
+
+import (
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/input/distro"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+)
+
+// startOnNodes is for the distributions that run etcd on their control-plane nodes,
+// and take a data dir: kubeadm, k3s, RKE2 and k0s.
+func startOnNodes(s Situation) []Step {
+	var steps []Step
+	if s.isWholeCluster() {
+		steps = buildOnOtherNodes(s)
+	}
+	steps = append(steps, stopOnNodes(s))
+	steps = append(steps, moveHome(s)...)
+
+	what := "Start this node."
+	if s.isWholeCluster() {
+		what = "Start every node of the new cluster."
+	}
+	steps = append(steps, step(what+beforeStart(s), s.Distro.Start()))
+	if s.isWholeCluster() || len(s.Removed) == 0 {
+		return steps
+	}
+	return append(steps, joinOtherNodes(s))
+}
+
+func stopOnNodes(s Situation) Step {
+	what := "On every control-plane node, stop etcd and the API server."
+	if s.Distro.Name == distro.Kubeadm {
+		what += " Wait until `crictl ps` shows neither."
+	}
+	return step(what, s.Distro.Stop().Commands...)
+}
+
+// moveHome moves the result to where the distribution reads it.
+func moveHome(s Situation) []Step {
+	d := s.Distro
+	var steps []Step
+	where, result := "On this node", s.Output
+	switch {
+	case s.InPlace && !s.AtHome:
+		// The dir may be a copy, or the node's own disk on another machine.
+		steps = append(steps, step(d.Title()+" reads "+text.Escape(d.DataDir)+". If "+text.Escape(s.Output)+" is only a copy of that, move it there."))
+		fallthrough
+	case s.AtHome:
+		if !s.isWholeCluster() {
+			return steps
+		}
+		where, result = "On each other node", s.outputOnOtherNodes()
+	case s.isWholeCluster():
+		where = "On each node"
+	}
+	what := where + ", move the old data aside, if there is any, and put the result in its place."
+	if d.Name == distro.Kubeadm {
+		what += " Do not edit the hostPath instead: the next upgrade sets it back."
+	}
+	return append(steps, step(what, swapCommands(s, result)...))
+}
+
+func swapCommands(s Situation, result string) []string {
+	d := s.Distro
+	if d.DataPath() != d.DataDir {
+		result = filepath.Join(result, "member")
+	}
+	// The folder is missing on a new node.
+	commands := []string{
+		d.MoveAside(s.ClusterID),
+		text.Command("mkdir", "-p", "-m", "700", filepath.Dir(d.DataPath())) + " && " + text.Command("mv", "-T", result, d.DataPath()),
+	}
+	if d.IsRancher() { // a folder that is moved keeps the SELinux label of where it was made
+		commands = append(commands, "[ ! -e /sys/fs/selinux/enforce ] || "+text.Command("restorecon", "-R", d.DataPath()))
+	}
+	return commands
+}
+
+// beforeStart returns sentences on the settings that must fit the result.
+func beforeStart(s Situation) string {
+	switch {
+	case s.Distro.IsRancher() && s.isWholeCluster():
+		return " Each needs the old cluster's token, and no --cluster-reset."
+	case s.Distro.IsRancher():
+		return " It needs the old cluster's token, no --cluster-reset, and no `server:` in its config."
+	case !s.hasNewAddress():
+		return ""
+	case s.Distro.Name == distro.Kubeadm:
+		return " A node with a new address first needs it in etcd.yaml, and in etcd's server and peer certificates."
+	}
+	return " A node with a new address first needs it as spec.storage.etcd.peerAddress."
+}
+
+func joinOtherNodes(s Situation) Step {
+	join := s.Distro.Join(s.ClusterID)
+	return step("On each other control-plane node, one at a time, "+join.Text, join.Commands...)
+}
+
+func restoreRancher(s Situation) []Step {
+	d := s.Distro
+	// With S3 configured, the path would be taken for the name of an object.
+	words := []string{string(d.Name), "server", "--cluster-reset", "--cluster-reset-restore-path=" + s.Output, "--etcd-s3=false"}
+	if !d.HasUsualDataDir() {
+		words = append(words, "--data-dir="+d.RancherRoot())
+	}
+	steps := []Step{
+		stopOnNodes(s),
+		step("Restore it on one node, and start that node. It needs the old cluster's token, and no `server:` in its config.", text.Command(words...), d.Start()),
+	}
+	if len(s.Old) > 1 {
+		steps = append(steps, joinOtherNodes(s))
+	}
+	return steps
+}
+
+// restoreThroughRecover is for distributions with no restore of their own for a
+// bare snapshot.
+func restoreThroughRecover(s Situation) []Step {
+	words := []string{"etcdrescue", "recover", s.Output, "--out", s.dataDirForSnapshot(), "--distribution", s.Distro.Name.Word()}
+	what := s.Distro.Title() + " takes a data dir. This makes one from the snapshot, and prints the steps that follow."
+	members := voters(s.Old)
+	switch {
+	case s.Distro.RunsInPods() && len(members) > 1:
+		// A StatefulSet comes back most easily with all its members.
+		slices.SortFunc(members, byName)
+		words = append(words, "--initial-cluster", initialCluster(members), "--name", members[0].Name)
+	case s.Member.Name != "":
+		words = append(words, "--name", s.Member.Name)
+	case len(members) > 1:
+		return []Step{step(what+" Name this node's member: one of "+names(members)+".", text.Command(words...)+" --name <member>")}
+	}
+	return []Step{step(what, text.Command(words...))}
+}
