@@ -44,7 +44,7 @@ func As(name Name, layout Layout, signs kube.Signs, members []cluster.Member) In
 func guess(l Layout, signs kube.Signs, members []cluster.Member) Name {
 	pod, inPods := podOf(members)
 	switch {
-	case l.HasNameFile, l.rancherHome() != "":
+	case l.HasNameFile, l.rancherHome() != "", strings.HasSuffix(l.Path, rancherDataDir):
 		return whichRancher(l, signs)
 	case l.HasBitnamiFiles, strings.Contains(l.Path, "/bitnami/etcd/"), pod.service == pod.statefulSet+"-headless":
 		return Bitnami

@@ -32,7 +32,7 @@ func buildOnOtherNodes(s Situation) []Step {
 	}
 	return []Step{
 		step(sameSources+" Copy them to "+names(first)+"."+rest, copies...),
-		step("On each of those nodes, run the line with its --name. It must print the same cluster ID, "+s.ClusterID.String()+".", builds...),
+		step("On each of those nodes, run the line with its --name, and then go on here. It must print the same cluster ID, "+s.ClusterID.String()+".", builds...),
 	}
 }
 
