@@ -17,8 +17,8 @@ import (
 
 // inOldDB damages the db of a cluster whose early log is gone, and takes away
 // the previous commit, which would often serve too.
-func inOldDB(damage func(t *testing.T, l *fixtures.Layout)) func(*testing.T, *scene) {
-	return func(t *testing.T, sc *scene) {
+func inOldDB(damage func(t *testing.T, l *fixtures.Layout)) func(*testing.T, *staged) {
+	return func(t *testing.T, sc *staged) {
 		l := sc.old(t).layout(t)
 		l.Metas[1].Zero(t)
 		damage(t, l)
@@ -30,7 +30,7 @@ func valueOf(t *testing.T, l *fixtures.Layout, bucket, key string) fixtures.Plac
 	return l.Buckets[bucket].Find(t, key).End().Part(0, 8)
 }
 
-func shiftIndex(by int) func(*testing.T, *scene) {
+func shiftIndex(by int) func(*testing.T, *staged) {
 	return inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		valueOf(t, l, db.MetaBucket, db.IndexKey).Write(t, binary.BigEndian.AppendUint64(nil, l.Index+uint64(by)))
 	})
@@ -42,19 +42,19 @@ func lastChild(t *testing.T, l *fixtures.Layout) int64 {
 }
 
 var dbFaults = []fault{
-	{name: "no db", base: session.WholeLog, damage: func(t *testing.T, sc *scene) { fixtures.Remove(t, sc.db()) }},
-	{name: "an empty db", base: session.WholeLog, damage: func(t *testing.T, sc *scene) { fixtures.Whole(t, sc.db()).Cut(t) }},
-	{name: "a db cut short", base: session.WholeLog, damage: func(t *testing.T, sc *scene) { fixtures.Whole(t, sc.db()).Part(9000, 0).Cut(t) }},
-	{name: "no db and no early log", losses: hopeless, damage: func(t *testing.T, sc *scene) { fixtures.Remove(t, sc.old(t).db()) }},
-	{name: "a db older than the snapshot", damage: func(t *testing.T, sc *scene) { fixtures.CopyTo(t, sc.earlyDB, sc.db()) }},
-	{name: "a db older than the log", losses: "entries-lost", damage: func(t *testing.T, sc *scene) {
+	{name: "no db", base: session.WholeLog, damage: func(t *testing.T, sc *staged) { fixtures.Remove(t, sc.db()) }},
+	{name: "an empty db", base: session.WholeLog, damage: func(t *testing.T, sc *staged) { fixtures.Whole(t, sc.db()).Cut(t) }},
+	{name: "a db cut short", base: session.WholeLog, damage: func(t *testing.T, sc *staged) { fixtures.Whole(t, sc.db()).Part(9000, 0).Cut(t) }},
+	{name: "no db and no early log", losses: hopeless, damage: func(t *testing.T, sc *staged) { fixtures.Remove(t, sc.old(t).db()) }},
+	{name: "a db older than the snapshot", damage: func(t *testing.T, sc *staged) { fixtures.CopyTo(t, sc.earlyDB, sc.db()) }},
+	{name: "a db older than the log", losses: "entries-lost", damage: func(t *testing.T, sc *staged) {
 		fixtures.CopyTo(t, sc.earlyDB, sc.old(t).db())
 	}},
-	{name: "a bad newest meta page", base: session.MemberDB, damage: func(t *testing.T, sc *scene) {
+	{name: "a bad newest meta page", base: session.MemberDB, damage: func(t *testing.T, sc *staged) {
 		sc.old(t).layout(t).Metas[0].Part(20, 30).Garble(t)
 	}},
 	{name: "no meta page", base: session.Carved, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) { l.Metas[0].Zero(t) })},
-	{name: "a torn last commit", base: session.PreviousCommit, damage: func(t *testing.T, sc *scene) {
+	{name: "a torn last commit", base: session.PreviousCommit, damage: func(t *testing.T, sc *staged) {
 		fixtures.EditDB(t, sc.old(t).db(), func(tx *bolt.Tx) error {
 			return tx.Bucket([]byte(db.MetaBucket)).Put([]byte(db.IndexKey), binary.BigEndian.AppendUint64(nil, sc.lastIndex(t)))
 		})
@@ -68,7 +68,7 @@ var dbFaults = []fault{
 	})},
 	{name: "a cycle", damage: inOldDB(func(t *testing.T, l *fixtures.Layout) { l.Point(t, lastChild(t, l), l.Buckets[db.KeyBucket]) })},
 	{name: "a shared page", damage: inOldDB(func(t *testing.T, l *fixtures.Layout) { l.Point(t, lastChild(t, l)-1, l.Records[0].Leaf) })},
-	{name: "a bad freelist", base: session.MemberDB, damage: func(t *testing.T, sc *scene) {
+	{name: "a bad freelist", base: session.MemberDB, damage: func(t *testing.T, sc *staged) {
 		fixtures.EditDB(t, sc.old(t).db(), func(*bolt.Tx) error { return nil })
 		sc.layout(t).Freelist.Part(10, 60).Garble(t)
 	}},
@@ -91,30 +91,30 @@ var dbFaults = []fault{
 	{name: "an index that is too low", base: session.Refilled, damage: shiftIndex(-1)},
 	{name: "an index that is too high", base: session.Refilled, damage: shiftIndex(5)},
 	{name: "an index far past the log", base: session.Refilled, damage: shiftIndex(1 << 30)},
-	{name: "16 KiB pages", base: session.MemberDB, damage: func(t *testing.T, sc *scene) { fixtures.Repage(t, sc.old(t).db(), 16<<10) }},
-	{name: "16 KiB pages with a zeroed leaf", base: session.Refilled, damage: func(t *testing.T, sc *scene) {
+	{name: "16 KiB pages", base: session.MemberDB, damage: func(t *testing.T, sc *staged) { fixtures.Repage(t, sc.old(t).db(), 16<<10) }},
+	{name: "16 KiB pages with a zeroed leaf", base: session.Refilled, damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 16<<10)
 		sc.layout(t).Record(t, "/new/095").Leaf.Zero(t)
 	}},
-	{name: "a zeroed branch", base: session.Carved, losses: "db-carved", damage: func(t *testing.T, sc *scene) {
+	{name: "a zeroed branch", base: session.Carved, losses: "db-carved", damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 4096) // leaves no previous commit
 		sc.layout(t).Buckets[db.KeyBucket].Zero(t)
-	}, check: func(t *testing.T, sc *scene, o *outcome) {
+	}, check: func(t *testing.T, sc *staged, o *outcome) {
 		if !slices.Equal(o.history, sc.history) {
 			t.Error("not every record was carved")
 		}
 	}},
-	{name: "zeros from a value into the next page", losses: "record-rotted revisions-lost tail-uncertain", damage: func(t *testing.T, sc *scene) {
+	{name: "zeros from a value into the next page", losses: "record-rotted revisions-lost tail-uncertain", damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 4096) // lays the leaves out in order
 		l := sc.layout(t)
 		next := l.Record(t, "/old/030").Leaf
 		last := l.Records[slices.IndexFunc(l.Records, func(r fixtures.DBRecord) bool { return r.Leaf == next })-1]
 		last.Part(-100, next.End().Offset-last.End().Offset+100).Zero(t)
 	}},
-	{name: "a zeroed leaf that the log does not hold", losses: "revisions-lost tail-uncertain", damage: func(t *testing.T, sc *scene) {
+	{name: "a zeroed leaf that the log does not hold", losses: "revisions-lost tail-uncertain", damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 4096) // leaves no stale copy
 		sc.layout(t).Record(t, "/old/030").Leaf.Zero(t)
-	}, check: func(t *testing.T, sc *scene, o *outcome) {
+	}, check: func(t *testing.T, sc *staged, o *outcome) {
 		lost := slices.DeleteFunc(slices.Clone(sc.history), func(c change) bool { return slices.Contains(o.history, c) })
 		// The revision before the page may have had more changes in it.
 		if loss := o.loss("revisions-lost"); loss.FirstRevision != lost[0].Main-1 || loss.LastRevision != lost[len(lost)-1].Main {
@@ -124,7 +124,7 @@ var dbFaults = []fault{
 }
 
 // stageGuarded has auth, and keys that were deleted and then compacted away.
-func stageGuarded(t *testing.T, v cluster.Version) *scene {
+func stageGuarded(t *testing.T, v cluster.Version) *staged {
 	return stage(t, v, func(s *fixtures.Server) {
 		s.EnableAuth("secret")
 		putMany(s, "/gone/", 40)
@@ -151,18 +151,18 @@ var guardedFaults = []fault{
 	{name: "a record refilled under auth", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Record(t, "/recent/015").Part(0, 4).Garble(t)
 	})},
-	{name: "a lost auth bucket", losses: "auth-lost tail-uncertain", damage: func(t *testing.T, sc *scene) {
+	{name: "a lost auth bucket", losses: "auth-lost tail-uncertain", damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 4096)
 		sc.layout(t).Buckets[db.AuthBucket].Zero(t)
-	}, check: func(t *testing.T, _ *scene, o *outcome) {
+	}, check: func(t *testing.T, _ *staged, o *outcome) {
 		if message := o.loss("auth-lost").Message; !strings.Contains(message, "SWITCHED OFF") {
 			t.Error(message)
 		}
 	}},
-	{name: "a lost user that the log holds", damage: func(t *testing.T, sc *scene) { sc.layout(t).Buckets[db.UsersBucket].Zero(t) }},
+	{name: "a lost user that the log holds", damage: func(t *testing.T, sc *staged) { sc.layout(t).Buckets[db.UsersBucket].Zero(t) }},
 	{name: "carving beside deleted keys", base: session.Carved, losses: "db-carved keys-doubtful refill-uncertain revisions-lost tail-uncertain", damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Buckets[db.KeyBucket].Zero(t)
-	}), check: func(t *testing.T, sc *scene, o *outcome) {
+	}), check: func(t *testing.T, sc *staged, o *outcome) {
 		truth, got := visible(sc.history, o.revision, o.revision), visible(o.history, o.revision, o.revision)
 		for c := range got {
 			if !truth[c] && !slices.Contains(o.loss("keys-doubtful").Keys, c.key) {

@@ -14,34 +14,34 @@ import (
 )
 
 // tear appends half of an entry that was never acknowledged, and returns its end.
-func (sc *scene) tear(t *testing.T) fixtures.Place {
+func (sc *staged) tear(t *testing.T) fixtures.Place {
 	end := fixtures.LastRecord(t, sc.dir, func(fixtures.LogRecord) bool { return true }).End()
 	entry := sc.entry(t, "/tail/last").Bytes(t)
 	end.Write(t, entry[:len(entry)/2])
 	return end.Part(int64(len(entry)/2), 0)
 }
 
-func (sc *scene) endLogAt(t *testing.T, at fixtures.Place) {
+func (sc *staged) endLogAt(t *testing.T, at fixtures.Place) {
 	at.Cut(t)
 	segments := fixtures.Segments(sc.dir)
 	fixtures.Remove(t, segments[slices.Index(segments, at.Path)+1:]...)
 }
 
 var logFaults = []fault{
-	{name: "a torn tail", base: session.MemberDB, damage: func(t *testing.T, sc *scene) { sc.tear(t).Part(0, 4096).Zero(t) }},
-	{name: "a cut tail", base: session.MemberDB, damage: func(t *testing.T, sc *scene) { sc.tear(t).Cut(t) }},
-	{name: "a cut in an applied entry", losses: "end-unknown", damage: func(t *testing.T, sc *scene) {
+	{name: "a torn tail", base: session.MemberDB, damage: func(t *testing.T, sc *staged) { sc.tear(t).Part(0, 4096).Zero(t) }},
+	{name: "a cut tail", base: session.MemberDB, damage: func(t *testing.T, sc *staged) { sc.tear(t).Cut(t) }},
+	{name: "a cut in an applied entry", losses: "end-unknown", damage: func(t *testing.T, sc *staged) {
 		sc.catchUp(t).endLogAt(t, sc.entry(t, "/tail/005").Middle(0))
 	}},
-	{name: "changed bytes in an applied entry", base: session.MemberDB, damage: func(t *testing.T, sc *scene) {
+	{name: "changed bytes in an applied entry", base: session.MemberDB, damage: func(t *testing.T, sc *staged) {
 		sc.entry(t, "/new/080").Middle(9).Garble(t)
 	}},
-	{name: "a flipped bit in the tail", damage: func(t *testing.T, sc *scene) { sc.entry(t, "/tail/002").Middle(1).Flip(t) }},
-	{name: "a garbage length in the tail", damage: func(t *testing.T, sc *scene) { sc.entry(t, "/tail/002").Part(0, 8).Garble(t) }},
-	{name: "a zeroed stretch of applied entries", damage: func(t *testing.T, sc *scene) { sc.entry(t, "/old/003").Middle(4096).Zero(t) }},
-	{name: "a zeroed entry in the tail", losses: "entries-lost", damage: func(t *testing.T, sc *scene) {
+	{name: "a flipped bit in the tail", damage: func(t *testing.T, sc *staged) { sc.entry(t, "/tail/002").Middle(1).Flip(t) }},
+	{name: "a garbage length in the tail", damage: func(t *testing.T, sc *staged) { sc.entry(t, "/tail/002").Part(0, 8).Garble(t) }},
+	{name: "a zeroed stretch of applied entries", damage: func(t *testing.T, sc *staged) { sc.entry(t, "/old/003").Middle(4096).Zero(t) }},
+	{name: "a zeroed entry in the tail", losses: "entries-lost", damage: func(t *testing.T, sc *staged) {
 		sc.entry(t, "/tail/004").Zero(t)
-	}, check: func(t *testing.T, sc *scene, o *outcome) {
+	}, check: func(t *testing.T, sc *staged, o *outcome) {
 		loss, hole := o.Losses[0], sc.entry(t, "/tail/004")
 		want := fmt.Sprint(hole.Index, sc.lastIndex(t), []string{"/old/007", "/tail/005", "/tail/last"}, 3, hole.Index+1)
 		if got := fmt.Sprint(loss.FirstIndex, loss.LastIndex, loss.Keys, len(loss.LeftOut), loss.LeftOut[0].Index); got != want ||
@@ -52,31 +52,31 @@ var logFaults = []fault{
 			t.Errorf("the plan has %+v", plan.Losses[0])
 		}
 	}},
-	{name: "changed bytes in the last entry", losses: "end-unknown", damage: func(t *testing.T, sc *scene) {
+	{name: "changed bytes in the last entry", losses: "end-unknown", damage: func(t *testing.T, sc *staged) {
 		sc.endLogAt(t, sc.entry(t, "/tail/last").End()) // a commit index after it would tell what is lost
 		sc.entry(t, "/tail/last").Middle(9).Garble(t)
 	}},
-	{name: "every segment's head lost", damage: func(t *testing.T, sc *scene) {
+	{name: "every segment's head lost", damage: func(t *testing.T, sc *staged) {
 		for _, r := range fixtures.LogRecords(t, sc.dir) {
 			if r.Type == wal.CRCRecord || r.Type == wal.MetadataRecord {
 				r.Zero(t)
 			}
 		}
 	}},
-	{name: "a missing segment of applied entries", damage: func(t *testing.T, sc *scene) { fixtures.Remove(t, fixtures.Segments(sc.dir)[1]) }},
-	{name: "a missing segment and db", losses: "entries-lost", base: session.WholeLog, damage: func(t *testing.T, sc *scene) {
+	{name: "a missing segment of applied entries", damage: func(t *testing.T, sc *staged) { fixtures.Remove(t, fixtures.Segments(sc.dir)[1]) }},
+	{name: "a missing segment and db", losses: "entries-lost", base: session.WholeLog, damage: func(t *testing.T, sc *staged) {
 		fixtures.Remove(t, fixtures.Segments(sc.dir)[1], sc.db())
 	}},
-	{name: "a commit index past the last entry", losses: "entries-lost end-unknown", damage: func(t *testing.T, sc *scene) {
+	{name: "a commit index past the last entry", losses: "entries-lost end-unknown", damage: func(t *testing.T, sc *staged) {
 		fixtures.AppendState(t, sc.dir, wal.State{Term: 9, Commit: sc.lastIndex(t) + 3})
 	}},
-	{name: "no WAL", losses: "end-unknown", base: session.MemberDB, damage: func(t *testing.T, sc *scene) {
+	{name: "no WAL", losses: "end-unknown", base: session.MemberDB, damage: func(t *testing.T, sc *staged) {
 		fixtures.Remove(t, filepath.Join(sc.dir, "member", "wal"))
 	}},
 }
 
 var snapshotFaults = []fault{
-	{name: "empty and garbled snap files", damage: func(t *testing.T, sc *scene) {
+	{name: "empty and garbled snap files", damage: func(t *testing.T, sc *staged) {
 		for i, path := range fixtures.Snaps(sc.old(t).dir) {
 			if file := fixtures.Whole(t, path); i%2 == 0 {
 				file.Cut(t)
@@ -85,8 +85,8 @@ var snapshotFaults = []fault{
 			}
 		}
 	}},
-	{name: "no snap files", damage: func(t *testing.T, sc *scene) { fixtures.Remove(t, fixtures.Snaps(sc.old(t).dir)...) }},
-	{name: "a snap.db that was never moved", base: session.ReceivedDB, damage: func(t *testing.T, sc *scene) {
+	{name: "no snap files", damage: func(t *testing.T, sc *staged) { fixtures.Remove(t, fixtures.Snaps(sc.old(t).dir)...) }},
+	{name: "a snap.db that was never moved", base: session.ReceivedDB, damage: func(t *testing.T, sc *staged) {
 		received := filepath.Join(filepath.Dir(sc.db()), fmt.Sprintf("%016x.snap.db", sc.old(t).layout(t).Index))
 		fixtures.Check(t, os.Rename(sc.db(), received))
 		fixtures.CopyTo(t, sc.earlyDB, sc.db())

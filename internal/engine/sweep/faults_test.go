@@ -16,12 +16,12 @@ import (
 // fault is one kind of damage, and what must come of it.
 type fault struct {
 	name   string
-	damage func(t *testing.T, sc *scene)
+	damage func(t *testing.T, sc *staged)
 	// base is the route that must be taken, unless it is empty.
 	base session.BaseKind
 	// losses are all the codes that must be reported, in order.
 	losses string
-	check  func(t *testing.T, sc *scene, o *outcome)
+	check  func(t *testing.T, sc *staged, o *outcome)
 }
 
 // hopeless stands for the losses of a dir that cannot be recovered at all.
@@ -35,7 +35,7 @@ func putMany(s *fixtures.Server, prefix string, count int) {
 }
 
 // stagePlain writes keys under /old/ and /new/, and under /tail/ only to the WAL.
-func stagePlain(t *testing.T, v cluster.Version) *scene {
+func stagePlain(t *testing.T, v cluster.Version) *staged {
 	return stage(t, v, func(s *fixtures.Server) {
 		s.Put("/leased", "x", clientv3.WithLease(s.Grant()))
 		putMany(s, "/old/", 60)
@@ -52,13 +52,13 @@ func stagePlain(t *testing.T, v cluster.Version) *scene {
 }
 
 // old purges the segments that hold the keys under /old/.
-func (sc *scene) old(t *testing.T) *scene {
+func (sc *staged) old(t *testing.T) *staged {
 	return sc.age(t, slices.Index(fixtures.Segments(sc.dir), fixtures.EntryWith(t, sc.dir, "/new/030").Path))
 }
 
-func (sc *scene) layout(t *testing.T) *fixtures.Layout { return fixtures.LayoutOf(t, sc.db()) }
+func (sc *staged) layout(t *testing.T) *fixtures.Layout { return fixtures.LayoutOf(t, sc.db()) }
 
-func (sc *scene) entry(t *testing.T, text string) fixtures.LogRecord {
+func (sc *staged) entry(t *testing.T, text string) fixtures.LogRecord {
 	r := fixtures.EntryWith(t, sc.born, text)
 	r.Path = sc.dir + strings.TrimPrefix(r.Path, sc.born)
 	return r
@@ -80,7 +80,7 @@ func codesOf(losses []session.Loss) string {
 func TestFaults(t *testing.T) {
 	t.Parallel()
 	fixtures.EachVersion(t, func(t *testing.T, v cluster.Version) {
-		run := func(sound *scene, faults []fault) {
+		run := func(sound *staged, faults []fault) {
 			for i, f := range faults {
 				if fixtures.Versions[(i+setting(t, "SWEEP_SEED", 1))%len(fixtures.Versions)] == v {
 					t.Run(f.name, func(t *testing.T) {
@@ -95,7 +95,7 @@ func TestFaults(t *testing.T) {
 	})
 }
 
-func (f fault) run(t *testing.T, sc *scene) {
+func (f fault) run(t *testing.T, sc *staged) {
 	f.damage(t, sc)
 	fixtures.Guard(t, sc.dir)
 	line := weighWith(t, session.Options{PairedBytes: asLong}, sc.dir) // rebuild takes the usual route

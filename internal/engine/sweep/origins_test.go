@@ -28,7 +28,7 @@ func expectLosses(t *testing.T, want string, sources ...string) *session.View {
 func expectTruth(t *testing.T, v cluster.Version, truth fixtures.Truth, sources ...string) {
 	t.Helper()
 	expectLosses(t, "", sources...)
-	s, _ := (&scene{version: v}).rebuild(t, false, sources...)
+	s, _ := (&staged{version: v}).rebuild(t, false, sources...)
 	s.Start().Expect(truth)
 }
 
@@ -83,7 +83,7 @@ func TestAnEntryTooLargeForTheTargetIsAppliedAndNotCarried(t *testing.T) {
 		s.Put("after", "it")
 		truth = s.Truth()
 	})
-	out, plan := (&scene{version: s.Version}).rebuild(t, false, s.Dir)
+	out, plan := (&staged{version: s.Version}).rebuild(t, false, s.Dir)
 	if !strings.Contains(plan.Tail.AppliedOffline, "too large") {
 		t.Errorf("the tail is %+v", plan.Tail)
 	}

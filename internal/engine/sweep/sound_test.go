@@ -11,12 +11,20 @@ import (
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
+// workloadOf gives each version each kind of workload within four values of SWEEP_SEED.
+func workloadOf(seed uint64) *fixtures.Workload {
+	w := fixtures.NewWorkload(seed)
+	kind := seed + seed/4 + 3
+	w.ValueSize, w.Auth, w.Alarms, w.NoCompaction = 600, kind%2 == 1, kind%2 == 1, kind%4 >= 2
+	return w
+}
+
 // expectSound kills a server, and reads its dir with each number of segments purged.
 func expectSound(t *testing.T, s *fixtures.Server, story string) {
 	t.Helper()
 	_, revision := s.Keys(0)
 	s.Kill()
-	sc := (&scene{dir: s.Dir}).clone(t)
+	sc := (&staged{dir: s.Dir}).clone(t)
 	for {
 		line := weighWith(t, session.Options{Depth: session.Every, PairedBytes: asLong * int64(len(fixtures.Segments(sc.dir))%2)}, sc.dir)
 		o := &outcome{View: line}
@@ -64,7 +72,7 @@ func TestSoundDirsHaveNoLoss(t *testing.T) {
 		w.Run(joiner.Start("--force-new-cluster"), 30)
 		expectSound(t, joiner, "after --force-new-cluster")
 
-		recovered, _ := (&scene{version: v, password: s.RootPassword}).rebuild(t, false, joiner.Dir)
+		recovered, _ := (&staged{version: v, password: s.RootPassword}).rebuild(t, false, joiner.Dir)
 		expectLosses(t, "", recovered.Dir)
 		w.Run(recovered.Start(), 40)
 		expectSound(t, recovered, "after a recovery")

@@ -49,7 +49,7 @@ func TestRotIsFoundBeforeAHoleInTheLog(t *testing.T) {
 	sound := stagePlain(t, cluster.V35)
 	for _, key := range []string{"/old/000", "/new/020", "/new/048", "/new/049", "/new/052"} {
 		t.Run(key[1:], func(t *testing.T) {
-			fault{base: session.Refilled, damage: func(t *testing.T, sc *scene) {
+			fault{base: session.Refilled, damage: func(t *testing.T, sc *staged) {
 				sc.entry(t, "/new/050").Middle(9).Garble(t)
 				sc.layout(t).Record(t, key).Middle(30).Garble(t)
 			}}.run(t, sound.clone(t))
@@ -71,7 +71,7 @@ func TestAPeerExcusesADamagedEndOnlyIfItCoversIt(t *testing.T) {
 	b.Kill()
 	// The copy of a is garbled from the first write that c lacks, up to another.
 	garbled := func(upTo string) string {
-		sc := (&scene{dir: a.Dir}).clone(t)
+		sc := (&staged{dir: a.Dir}).clone(t)
 		fixtures.CopyTo(t, fixtures.DB(c.Dir), sc.db())
 		first, last := fixtures.EntryWith(t, sc.dir, "/late/000"), fixtures.EntryWith(t, sc.dir, upTo)
 		last.End().Part(0, 8192).Zero(t)
@@ -120,7 +120,7 @@ func TestARestoredClusterIsRebuiltFromItsBackupAndLog(t *testing.T) {
 		fixtures.Remove(t, fixtures.DB(s.Dir))
 		expectLosses(t, "", s.Dir, later)
 		expectLosses(t, "belonging-unproven", s.Dir, backup)
-		out, _ := (&scene{version: v}).rebuild(t, true, s.Dir, backup)
+		out, _ := (&staged{version: v}).rebuild(t, true, s.Dir, backup)
 		if out.Start().Expect(truth); len(out.Members()) != 1 {
 			t.Errorf("the members are %v", out.Members())
 		}

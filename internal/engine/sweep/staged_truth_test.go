@@ -54,8 +54,8 @@ func stateOf(t *testing.T, s *store.Store, v cluster.Version) state {
 }
 
 // stateAt is the state after an entry, from the undamaged log. Live etcd cannot
-// be asked for past leases and users, so checkOracle ties the two at the end.
-func (sc *scene) stateAt(t *testing.T, index uint64) state {
+// be asked for past leases and users.
+func (sc *staged) stateAt(t *testing.T, index uint64) state {
 	if known, ok := sc.states.Load(index); ok {
 		return known.(state)
 	}
@@ -69,16 +69,7 @@ func (sc *scene) stateAt(t *testing.T, index uint64) state {
 	return found
 }
 
-func (sc *scene) lastIndex(t *testing.T) uint64 { return fixtures.EntryWith(t, sc.born, "").Index }
-
-// checkOracle holds the replayed state against etcd's answers, and etcd's own db.
-func (sc *scene) checkOracle(t *testing.T) {
-	got := sc.stateAt(t, sc.lastIndex(t))
-	want := stateOf(t, weigh(t, session.Shallow, sc.lastDB).Base.Store, sc.version)
-	if got != want || got.revision != sc.truth.Revision || got.compacted != sc.compacted {
-		t.Fatalf("the log gives %+v, but etcd had %+v at revision %d, compacted at %d", got, want, sc.truth.Revision, sc.compacted)
-	}
-}
+func (sc *staged) lastIndex(t *testing.T) uint64 { return fixtures.EntryWith(t, sc.born, "").Index }
 
 // visible returns the changes that can be read between two revisions.
 func visible(history []change, compacted, revision int64) map[change]bool {
@@ -156,7 +147,7 @@ func (o *outcome) String() string {
 
 // unreported returns a way in which the outcome differs from the truth without
 // saying so, or "". The log may end unannounced at mayEndAt or later.
-func (sc *scene) unreported(t *testing.T, o *outcome, last, mayEndAt uint64) string {
+func (sc *staged) unreported(t *testing.T, o *outcome, last, mayEndAt uint64) string {
 	want := sc.stateAt(t, min(o.End, last))
 	if o.End < mayEndAt && !o.reportsEnd() && want != sc.stateAt(t, last) {
 		return fmt.Sprintf("the log ends at %d, not %d", o.End, last)
@@ -182,7 +173,7 @@ func (sc *scene) unreported(t *testing.T, o *outcome, last, mayEndAt uint64) str
 	return sc.unreportedChange(o, max(o.compacted, want.compacted), want.revision)
 }
 
-func (sc *scene) unreportedChange(o *outcome, compacted, revision int64) string {
+func (sc *staged) unreportedChange(o *outcome, compacted, revision int64) string {
 	want, got := visible(sc.history, compacted, revision), visible(o.history, compacted, o.revision)
 	byRevision := func(a, b change) int { return a.Compare(b.Revision) }
 	for _, c := range slices.SortedFunc(maps.Keys(want), byRevision) {
@@ -208,7 +199,7 @@ func (o *outcome) isReplacedIn(history []change, c change, compacted int64) bool
 }
 
 // expectServed starts etcd on a recovery, and compares it with the outcome.
-func (sc *scene) expectServed(t *testing.T, s *fixtures.Server, o *outcome) {
+func (sc *staged) expectServed(t *testing.T, s *fixtures.Server, o *outcome) {
 	t.Helper()
 	if s.Start(); len(o.Losses) == 0 && o.revision == sc.truth.Revision {
 		s.Expect(sc.truth)

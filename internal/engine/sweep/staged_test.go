@@ -1,5 +1,3 @@
-// Package sweep damages files that real etcd wrote, and holds what is
-// recovered from them against what that etcd had reported.
 package sweep
 
 import (
@@ -22,8 +20,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
-// scene is the data dir of a killed etcd, and what that etcd had reported.
-type scene struct {
+// staged is the data dir of a killed etcd, and what that etcd had reported.
+type staged struct {
 	version  cluster.Version
 	dir      string
 	password string
@@ -45,10 +43,10 @@ const segmentSize = 16 << 10
 var keepFiles = []string{"--max-wals=0", "--max-snapshots=0"}
 
 // stage runs applied and then tail on a new cluster. Only the WAL holds the tail.
-func stage(t *testing.T, v cluster.Version, applied, tail func(*fixtures.Server)) *scene {
+func stage(t *testing.T, v cluster.Version, applied, tail func(*fixtures.Server)) *staged {
 	s := fixtures.NewServer(t, v, "a", append(keepFiles, "--snapshot-count=40")...)
 	s.SegmentSize = segmentSize
-	sc := &scene{version: v, dir: s.Dir, born: s.Dir, states: new(sync.Map)}
+	sc := &staged{version: v, dir: s.Dir, born: s.Dir, states: new(sync.Map)}
 	sc.earlyDB = s.Start().Backup()
 	fixtures.LayoutOf(t, sc.earlyDB).Used.End().Cut(t)
 	sc.watch(t, s, applied)
@@ -67,7 +65,7 @@ func stage(t *testing.T, v cluster.Version, applied, tail func(*fixtures.Server)
 }
 
 // watch records the changes that work makes.
-func (sc *scene) watch(t *testing.T, s *fixtures.Server, work func(*fixtures.Server)) {
+func (sc *staged) watch(t *testing.T, s *fixtures.Server, work func(*fixtures.Server)) {
 	user := ""
 	if s.RootPassword != "" {
 		user = "root"
@@ -105,8 +103,8 @@ func compactedOf(t *testing.T, s *fixtures.Server) int64 {
 	}
 }
 
-// clone returns the scene in a dir of its own, to be damaged.
-func (sc *scene) clone(t *testing.T) *scene {
+// clone returns a copy in a dir of its own, to be damaged.
+func (sc *staged) clone(t *testing.T) *staged {
 	clone := *sc
 	clone.dir = filepath.Join(t.TempDir(), "data")
 	for _, path := range sc.files() {
@@ -116,20 +114,20 @@ func (sc *scene) clone(t *testing.T) *scene {
 	return &clone
 }
 
-func (sc *scene) db() string { return fixtures.DB(sc.dir) }
+func (sc *staged) db() string { return fixtures.DB(sc.dir) }
 
-func (sc *scene) files() []string {
+func (sc *staged) files() []string {
 	return slices.Concat(fixtures.Segments(sc.dir), fixtures.Snaps(sc.dir), []string{sc.db()})
 }
 
 // age purges the first segments, as etcd does.
-func (sc *scene) age(t *testing.T, segments int) *scene {
+func (sc *staged) age(t *testing.T, segments int) *staged {
 	fixtures.Remove(t, fixtures.Segments(sc.dir)[:segments]...)
 	return sc
 }
 
 // catchUp puts in the db that has applied the whole log.
-func (sc *scene) catchUp(t *testing.T) *scene {
+func (sc *staged) catchUp(t *testing.T) *staged {
 	fixtures.CopyTo(t, sc.lastDB, sc.db())
 	return sc
 }
@@ -162,7 +160,7 @@ func weighWith(t *testing.T, options session.Options, sources ...string) *sessio
 
 // rebuild recovers the sources for a new server, which it does not start. It
 // returns no server if the recovery is refused.
-func (sc *scene) rebuild(t *testing.T, acceptLoss bool, sources ...string) (*fixtures.Server, *etcdrecover.Plan) {
+func (sc *staged) rebuild(t *testing.T, acceptLoss bool, sources ...string) (*fixtures.Server, *etcdrecover.Plan) {
 	t.Helper()
 	s := fixtures.NewServer(t, sc.version, "a")
 	found, err := etcdrecover.Collect(t.Context(), sources, etcdrecover.Config{})
