@@ -19,6 +19,7 @@ import (
 
 type getFlags struct {
 	keyArgs
+	encryption                              encryptionFlag
 	revision                                int64
 	limit                                   uint
 	keysOnly, countOnly, valueOnly, decodes bool
@@ -60,6 +61,7 @@ Values that are not plain text are escaped. For the bytes as they are, send
 		},
 	}
 	f.addFlags(c)
+	f.encryption.addFlag(c)
 	c.Flags().Int64Var(&f.revision, "rev", 0, "the keys at this `revision`")
 	c.Flags().UintVar(&f.limit, "limit", 0, "print at most this `number` of keys")
 	c.Flags().BoolVar(&f.keysOnly, "keys-only", false, "print no values")
@@ -87,7 +89,10 @@ func (a *app) get(c *cobra.Command, t *session.View, found *keys.Range, f getFla
 	identity := t.Sources[0].Identity()
 	switch {
 	case f.decodes:
-		err = reply.each(c, func(r *db.Record) error { return a.manifest(keys.Name(r.Key), r.Value, false) })
+		err = reply.each(c, func(r *db.Record) error {
+			object, opaque := objects.Open(f.encryption.config, r.Key, r.Value)
+			return a.object(keys.Name(r.Key), object, opaque)
+		})
 	case a.format.isJSON:
 		err = reply.json(c, a.out, &etcdserverpb.ResponseHeader{
 			ClusterId: uint64(identity.ClusterID), MemberId: uint64(identity.MemberID), Revision: state.Revision, RaftTerm: max(t.Log.Term, t.Base.Term),
@@ -186,6 +191,11 @@ func (a *app) manifest(key keys.Name, value []byte, renews bool) error {
 	if object != nil && renews {
 		object.Renew()
 	}
+	return a.object(key, object, opaque)
+}
+
+// object prints an object, or else what is known of its value.
+func (a *app) object(key keys.Name, object *objects.Object, opaque *objects.Opaque) error {
 	switch {
 	case object == nil && a.format.isJSON:
 		return a.out.jsonLines().Encode(struct {

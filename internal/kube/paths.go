@@ -7,7 +7,7 @@ import "bytes"
 // KubeadmConfigKey exists in every cluster that kubeadm made.
 const KubeadmConfigKey = "/registry/configmaps/kube-system/kubeadm-config"
 
-// Path is the parts of a key: /ROOT/[GROUP/]RESOURCE/[NAMESPACE/]NAME. They alias
+// Path is the parts of a key: /ROOT/[GROUP/]RESOURCE/[NAMESPACE/]NAME. They may alias
 // the key. Group and Namespace are nil where there is none.
 type Path struct {
 	Root, Group []byte
@@ -53,6 +53,9 @@ func Parse(key []byte) (p Path, ok bool) {
 		if string(p.Resource) == "specs" {
 			p.Resource = services
 		}
+	case string(p.Resource) == "oauth" && string(p.Root) == "openshift.io": // such as oauth/accesstokens
+		p.Resource, rest, ok = bytes.Cut(rest, slash)
+		p.Resource = append([]byte("oauth"), p.Resource...)
 	case string(p.Resource) == "minions":
 		p.Resource = nodes
 	case string(p.Resource) == "controllers":

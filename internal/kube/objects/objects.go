@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdrescue/etcdrescue/internal/kube"
+	"github.com/etcdrescue/etcdrescue/internal/kube/encryption"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
@@ -50,6 +51,8 @@ type Opaque struct {
 func (o *Opaque) String() string {
 	envelope := fmt.Sprintf("apiVersion %s, kind %s", o.APIVersion, o.Kind)
 	switch {
+	case o.Reason == Encrypted && o.Detail != "":
+		return fmt.Sprintf("%d bytes, encrypted by the provider %s with the key %s: %s", o.Bytes, o.Provider, o.KeyName, o.Detail)
 	case o.Reason == Encrypted:
 		return fmt.Sprintf("%d bytes, encrypted by the provider %s with the key %s", o.Bytes, o.Provider, o.KeyName)
 	case o.Reason == UnknownKind:
@@ -62,6 +65,19 @@ func (o *Opaque) String() string {
 	return fmt.Sprintf("%d bytes that are not a Kubernetes object", o.Bytes)
 }
 
+// Open is Decode for a value that may be encrypted. config may be nil.
+func Open(config *encryption.Config, key, value []byte) (*Object, *Opaque) {
+	content, err := config.Decrypt(key, value)
+	if err == nil {
+		return Decode(content)
+	}
+	_, opaque := Decode(value)
+	if config != nil {
+		opaque.Detail = err.Error()
+	}
+	return nil, opaque
+}
+
 // Decode returns the object in a value, or else what is known of the value.
 func Decode(value []byte) (*Object, *Opaque) {
 	object, opaque := &Object{}, &Opaque{Reason: Malformed, Bytes: len(value)}
@@ -69,9 +85,8 @@ func Decode(value []byte) (*Object, *Opaque) {
 	switch {
 	case bytes.HasPrefix(value, []byte(kube.EncryptedMark)):
 		opaque.Reason = Encrypted
-		if parts := bytes.SplitN(value[len(kube.EncryptedMark):], []byte(":"), 4); len(parts) == 4 { // provider:version:key:data
-			opaque.Provider, opaque.KeyName = text.Escape(parts[0]), text.Escape(parts[2])
-		}
+		provider, keyName := encryption.NamesIn(value)
+		opaque.Provider, opaque.KeyName = text.Escape(provider), text.Escape(keyName)
 		return nil, opaque
 	case bytes.HasPrefix(value, []byte(kube.ProtobufMark)):
 		object.content.Object, err = decodeProtobuf(value[len(kube.ProtobufMark):], opaque)
