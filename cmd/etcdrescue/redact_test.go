@@ -284,7 +284,7 @@ func TestRedactWritesWhereAndHowItIsTold(t *testing.T) {
 	fixtures.Check(t, os.Symlink(dir, link))
 	for out, says := range map[string]string{
 		"": "give --out", dir: "inside the source", link + "/member/x.zip": "inside the source", separate: "nothing is ever overwritten",
-		packedDir(): "nothing is ever overwritten", at("a/b"): "a folder that does not exist", at("x.7z"): "end the name in .tar.gz",
+		packedDir(): "nothing is ever overwritten", at("a/b.zip"): "a folder that does not exist", at("x.7z"): "end the name in .tar.gz",
 	} {
 		execute(t, "redact", dir, "--out", out).exits(exitFailed).says(says)
 	}

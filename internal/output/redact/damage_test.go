@@ -250,6 +250,44 @@ func TestADamagedDBReadsTheSameAndHoldsNoValue(t *testing.T) {
 	expectFew(t, differing)
 }
 
+func TestARecordThatRunsIntoAnotherPageIsStillARecord(t *testing.T) {
+	t.Parallel()
+	const pageSize = 1024
+	sound, tried := soundDB(t, pageSize, 40), 0
+	for at := 2 * pageSize; at < len(sound); at += pageSize {
+		page := sound[at:]
+		if idOf(page) != uint64(at/pageSize) || flagsOf(page) != leafFlag || spanOf(page) < 2 {
+			continue
+		}
+		// The write of the leaf's last page is lost, and an empty leaf is still there.
+		harmed, last := bytes.Clone(sound), idOf(page)+uint64(spanOf(page))-1
+		stale := harmed[last*pageSize:][:pageSize]
+		clear(stale)
+		le.PutUint64(stale, last)
+		le.PutUint16(stale[8:], leafFlag)
+
+		copied := redactDB(t, harmed, false)
+		expectNoSecret(t, fmt.Sprint("page ", last), copied)
+		if got, want := stateOf(t, copied), stateOf(t, harmed); got != want {
+			t.Errorf("page %d:\n got %s\nwant %s", last, got, want)
+		}
+		tried++
+	}
+	if tried == 0 {
+		t.Fatal("no leaf has overflow pages")
+	}
+}
+
+func TestAFailedReadEndsTheRun(t *testing.T) {
+	t.Parallel()
+	closed, err := os.Open(os.DevNull)
+	fixtures.Check(t, errors.Join(err, closed.Close()))
+	m := newMasker()
+	if m.readAt(closed, 0, 10); !errors.Is(m.err, os.ErrClosed) {
+		t.Errorf("the error is %v", m.err)
+	}
+}
+
 func TestNoFlippedBitBaresAHashOrAValue(t *testing.T) {
 	t.Parallel()
 	hash := append([]byte("$2a$10$"), secretOf(53)...)

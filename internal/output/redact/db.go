@@ -87,14 +87,37 @@ func (c *dbCopier) copyPages(ctx context.Context, out io.Writer) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		original := c.bytesAt(offset, c.extent(offset))
+		size := min(c.extent(offset), c.file.Size-offset)
+		original := c.bytesAt(offset, readThrough(c.bytesAt(offset, size), c.pageSize))
 		page = append(page[:0], make([]byte, len(original))...)
 		c.copyPage(page, original, offset)
+		page = page[:size]
 		if _, err := out.Write(page); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// readThrough returns how many bytes are needed to copy a page.
+//
+// After a lost write, a leaf's overflow can hold another page. etcd still reads the
+// record that runs into it, and serves a value that is partly that other page. So
+// the record is hidden as a whole, and the part that lies in its own leaf is kept.
+func readThrough(page []byte, pageSize int64) int64 {
+	size := int64(len(page))
+	if size < pageHeader || flagsOf(page) != leafFlag {
+		return size
+	}
+	claimed := min(spanOf(page)*pageSize, db.MaxPageSpan)
+	tableEnd := min(pageHeader+int64(countOf(page))*slotSize, size)
+	for at := int64(pageHeader); claimed > size && at+slotSize <= tableEnd; at += slotSize {
+		s, wellFormed := slotAt(page, at)
+		if wellFormed && s.split <= size && size < s.end && s.end <= claimed {
+			return s.end
+		}
+	}
+	return size
 }
 
 // bytesAt returns n bytes, or fewer at the file's end, until the next call.
@@ -104,7 +127,7 @@ func (c *dbCopier) bytesAt(offset, n int64) []byte {
 	if offset < c.start || offset+n > c.start+int64(len(c.held)) {
 		size := int(min(n+readAhead, c.file.Size-offset))
 		c.start, c.held = offset, slices.Grow(c.held[:0], size)[:size]
-		readInto(c.held, c.file.Data, offset)
+		c.readInto(c.held, c.file.Data, offset)
 	}
 	return c.held[offset-c.start:][:n]
 }
@@ -190,6 +213,22 @@ type slot struct {
 	isBucket          bool
 }
 
+// slotAt reads an entry of a page's table. A leaf's holds flags, position, key size
+// and value size. A branch's holds position, key size and a page ID.
+func slotAt(page []byte, at int64) (s slot, wellFormed bool) {
+	word := func(i int64) int64 { return int64(le.Uint32(page[at+4*i:])) }
+	if flagsOf(page) == branchFlag {
+		s.start = at + word(0)
+		s.split = s.start + word(1)
+		s.end, wellFormed = s.split, word(3) == 0
+	} else {
+		s.start = at + word(1)
+		s.split = s.start + word(2)
+		s.end, s.isBucket, wellFormed = s.split+word(3), word(0) == 1, word(0) <= 1
+	}
+	return s, wellFormed && s.start >= at+slotSize && s.start != s.split
+}
+
 // copyTable keeps the slots that point within the page's room, and returns those
 // whose elements are there to be read.
 func (c *dbCopier) copyTable(to, from []byte, room int64) (slots []slot) {
@@ -198,14 +237,9 @@ func (c *dbCopier) copyTable(to, from []byte, room int64) (slots []slot) {
 		count = 1 // the count is lost, which shows only by a slot being there
 	}
 	for at := int64(pageHeader); count > 0 && at+slotSize <= tableEnd; at, count = at+slotSize, count-1 {
-		raw := from[at : at+slotSize]
-		first, second, third, fourth := int64(le.Uint32(raw)), int64(le.Uint32(raw[4:])), int64(le.Uint32(raw[8:])), int64(le.Uint32(raw[12:]))
-		s, wellFormed := slot{at + second, at + second + third, at + second + third + fourth, first == 1}, first <= 1
-		if flagsOf(from) == branchFlag {
-			s, wellFormed = slot{at + first, at + first + second, at + first + second, false}, fourth == 0
-		}
-		copy(to[at:], raw)
-		if !wellFormed || s.start < at+slotSize || s.start == s.split || s.end > room {
+		s, wellFormed := slotAt(from, at)
+		copy(to[at:], from[at:at+slotSize])
+		if !wellFormed || s.end > room {
 			c.damaged(to[at : at+slotSize])
 			continue
 		}

@@ -118,7 +118,7 @@ func (l *layout) addSmall(path, from string, size int64, hide func([]byte) []byt
 			return 0, err
 		}
 		defer original.Close()
-		_, err = out.Write(hide(readAt(original, 0, size)))
+		_, err = out.Write(hide(l.readAt(original, 0, size)))
 		return 0, err
 	}})
 }

@@ -124,20 +124,29 @@ func (m *masker) name(b []byte) {
 	}
 }
 
-var urlParts = regexp.MustCompile(`^(?:https?|unixs?)://(?:(.*)@)?([^@]*?)(?::\d{1,5})?$`)
+var urlParts = regexp.MustCompile(`^(?:https?|unixs?)://` +
+	`(?:(?P<user>[^/?#]*)@)?(?P<host>\[[^\]]*\]|[^:@/?#]*)(?::\d{1,5})?(?P<path>/[^?#]*)?(?:[?#](?P<query>.*))?$`)
 
-// url keeps the scheme and the port. A loopback host stays too: it gives nothing
-// away. Any other becomes a bare word, so that the copy dials no stranger.
+// url always hides the user part, the query and the fragment, where a token may
+// be. It keeps the scheme and the port. A loopback host stays too: it gives nothing
+// away. With names hidden, any other host becomes a bare word, so that the copy
+// dials no stranger.
 func (m *masker) url(b []byte) {
 	parts := urlParts.FindSubmatch(b)
 	if parts == nil {
 		m.substitute.text(b)
 		return
 	}
-	m.password(parts[1])
-	address, _ := netip.ParseAddr(string(bytes.Trim(parts[2], "[]"))) // a name is no loopback address
-	if !address.IsLoopback() && string(parts[2]) != "localhost" {
-		m.name(parts[2])
+	part := func(name string) []byte { return parts[urlParts.SubexpIndex(name)] }
+	m.password(part("user"))
+	if query := part("query"); len(query) > 0 {
+		m.token(query)
+	}
+	m.name(bytes.TrimPrefix(part("path"), []byte("/")))
+	host := part("host")
+	address, _ := netip.ParseAddr(string(bytes.Trim(host, "[]"))) // a name is no loopback address
+	if !address.IsLoopback() && string(host) != "localhost" {
+		m.name(host)
 	}
 }
 

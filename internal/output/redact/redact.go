@@ -53,7 +53,7 @@ type Result struct {
 // Write redacts the sources under one key, so that their copies can be compared,
 // and forgets the key. The output appears whole or not at all.
 func Write(ctx context.Context, sources []*evidence.Source, options Options) (*Result, error) {
-	out, err := chooseOutput(options.Out, sources)
+	out, err := chooseOutput(options.Out, pathsOf(sources))
 	if err != nil {
 		return nil, err
 	}
@@ -73,13 +73,20 @@ func Write(ctx context.Context, sources []*evidence.Source, options Options) (*R
 			return nil, err
 		}
 	}
-	if err := out.write(ctx, l, func() error { return m.err }); err != nil {
+	if err := out.write(ctx, l); err != nil {
 		return nil, err
 	}
 	return &Result{
 		Out: options.Out, Copies: l.copies, Counts: m.counts, Zeroed: l.zeroed, LeftOut: l.leftOut,
 		Readable: m.readable(), Warnings: m.warnings(sources),
 	}, nil
+}
+
+func pathsOf(sources []*evidence.Source) (paths []string) {
+	for _, s := range sources {
+		paths = append(paths, s.Arg, s.File, s.Dir, s.Member, s.WALDir, s.SnapDir)
+	}
+	return paths
 }
 
 // learnOrders makes a copy to nowhere, since a replacement that keeps order
@@ -105,7 +112,7 @@ func learnOrders(ctx context.Context, m *masker, l *layout) error {
 }
 
 func (m *masker) readable() []string {
-	all := []string{"key names", "user and role names, and their permissions", "member names and URLs"}
+	all := []string{"key names", "user and role names, and their permissions", "member names, and the hosts and ports of their URLs"}
 	if m.hidesNames() {
 		all = []string{"the length, order, slashes and shared prefixes of names", "the name root, URL schemes, ports and loopback hosts"}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -168,6 +169,21 @@ func TestAMemberKeepsItsFormAndLosesItsNames(t *testing.T) {
 	for _, kept := range []string{`"id":18446744073709551615`, `:2380","http://127.0.0.1:2380"],"isLearner":true`, `"unix://`} {
 		if !strings.Contains(got, kept) || !json.Valid([]byte(got)) {
 			t.Errorf("%q is missing from %s", kept, got)
+		}
+	}
+}
+
+func TestAURLLosesItsUserPartAndQuery(t *testing.T) {
+	t.Parallel()
+	for url, want := range map[string]string{
+		"https://hunter1:hunter2@a.example:2380":        `^https://x{15}@a\.example:2380$`,
+		"https://hunter@[::1]:2380?token=hunter&b=me@x": `^https://x{6}@\[::1\]:2380\?[a-z]{19}$`,
+		"http://a.example:2379#hunter":                  `^http://a\.example:2379#[a-z]{6}$`,
+		"unix:///run/etcd.sock?hunter":                  `^unix:///run/etcd\.sock\?[a-z]{6}$`,
+		"https://me:hunter?2@a.example:2380":            `^[a-z]+$`, // no URL, so nothing is kept
+	} {
+		if got := through(newMasker().url, url); !regexp.MustCompile(want).MatchString(got) || strings.Contains(got, "hunter") {
+			t.Errorf("%s becomes %s", url, got)
 		}
 	}
 }

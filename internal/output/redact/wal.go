@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -93,7 +94,7 @@ func (c *logCopier) copyRecord(r *wal.Record) error {
 	c.encoded, dataAt = frame{r.Type, c.newCRC, c.data}.appendTo(c.encoded[:0])
 	c.oldCRC, c.read = r.CRC, r.Offset+r.Size
 	if r.Trust == wal.Repaired {
-		breakAgain(c.encoded, dataAt, frame{r.Type, r.CRC, r.Data}, readAt(c.segment.Data, r.Offset, min(r.Size, c.segment.Size-r.Offset)))
+		breakAgain(c.encoded, dataAt, frame{r.Type, r.CRC, r.Data}, c.readAt(c.segment.Data, r.Offset, min(r.Size, c.segment.Size-r.Offset)))
 	}
 	if c.read > c.segment.Size { // the file ends in the padding
 		return c.write(c.encoded[:max(dataAt+len(c.data), len(c.encoded)-int(c.read-c.segment.Size))])
@@ -107,18 +108,21 @@ func (c *logCopier) write(b []byte) error {
 	return err
 }
 
-// readAt gives filler for what the disk will not return, which is then damage
-// in the copy too.
-func readAt(file io.ReaderAt, offset, size int64) []byte {
+// readAt gives filler for a bad sector, which is then damage in the copy too. Any
+// other failure to read ends the run.
+func (m *masker) readAt(file io.ReaderAt, offset, size int64) []byte {
 	b := make([]byte, size)
-	readInto(b, file, offset)
+	m.readInto(b, file, offset)
 	return b
 }
 
-func readInto(b []byte, file io.ReaderAt, offset int64) {
+func (m *masker) readInto(b []byte, file io.ReaderAt, offset int64) {
 	const block = 4096
 	for len(b) > 0 {
-		n, _ := file.ReadAt(b, offset)
+		n, err := readat.Read(file, b, offset)
+		if err != nil {
+			m.err = err
+		}
 		lost := min(len(b)-n, block-int((offset+int64(n))%block))
 		fill(b[n:n+lost], filler)
 		b, offset = b[n+lost:], offset+int64(n+lost)

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/etcdrescue/etcdrescue/internal/etcd/torn"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -62,7 +63,7 @@ func breakWord(encoded, sound, found []byte) {
 // copyDamage keeps of a damaged stretch what decides how it is read: the frames
 // that are still in place, whether their CRCs hold, and where the zeros are.
 func (c *logCopier) copyDamage(d wal.Damage) error {
-	stretch := readAt(c.segment.Data, d.Offset, min(d.Length, c.segment.Size-d.Offset))
+	stretch := c.readAt(c.segment.Data, d.Offset, min(d.Length, c.segment.Size-d.Offset))
 	c.read = d.Offset + d.Length
 	for at := 0; at < len(stretch); {
 		rest := stretch[at:]
@@ -156,13 +157,14 @@ func (c *logCopier) garbage(b []byte) (out []byte, size int) {
 	return out, size
 }
 
-// sectorPieces splits a frame's record as etcd's isTornEntry does.
+// sectorPieces splits the record of a frame at offset, as etcd's test for a torn write does.
 func sectorPieces(encoded []byte, offset int64) (pieces [][]byte) {
-	const sectorSize = 512
 	_, padded, ok := lengthIn(encoded)
-	for at, end := wordSize, min(wordSize+padded, len(encoded)); ok && at < end; {
-		next := min(at+sectorSize-int((offset+int64(at))%sectorSize), end)
-		pieces, at = append(pieces, encoded[at:next]), next
+	if !ok {
+		return nil
+	}
+	for start, end := range torn.Pieces(offset+wordSize, offset+int64(min(wordSize+padded, len(encoded)))) {
+		pieces = append(pieces, encoded[start-offset:end-offset])
 	}
 	return pieces
 }
