@@ -1,5 +1,6 @@
-// Command bench times etcdrescue against etcd's own tools on a large data dir.
+// Command bench times etcdrescue against etcd's own tools on large data dirs.
 // It runs whole processes in interleaved rounds, with the files in the page cache.
+// It makes the dirs that the chosen rows need, and keeps them for the next run.
 package main
 
 import (
@@ -20,99 +21,130 @@ import (
 	"time"
 )
 
+type settings struct {
+	bin, dir, only string
+	rounds         int
+	large          bool
+}
+
+func (s settings) program(name string) string { return filepath.Join(s.bin, name) }
+
+// out is where contenders write. It is removed before each run.
+func (s settings) out() string { return filepath.Join(s.dir, fmt.Sprint("out-", os.Getpid())) }
+
 // contender is one command line with its measurements.
 type contender struct {
 	name    string
+	needs   *dataset
 	command []string
 	seconds []float64
 	peakMiB int64
+	failure error
+}
+
+// within makes a shell script run the command, which it gets as "$@".
+func (c *contender) within(script, argument string) *contender {
+	c.command = append([]string{"sh", "-c", script, argument}, c.command...)
+	return c
 }
 
 func (c *contender) median() float64 {
 	return slices.Sorted(slices.Values(c.seconds))[len(c.seconds)/2]
 }
 
-// match is one row of the table, with its targets.
-type match struct {
-	ours, peer *contender
-	ratio      float64
-	mebibytes  int64
-}
-
-type settings struct {
-	bin, dir, key, only string
-	rounds              int
-	targets             bool
-}
-
 func main() {
 	var s settings
-	flag.StringVar(&s.bin, "bin", "bin", "the folder with etcdrescue, etcdutl and readall")
-	flag.StringVar(&s.dir, "dir", "", "the data dir")
-	flag.StringVar(&s.key, "key", "", "a key for get")
-	flag.StringVar(&s.only, "only", "", "a pattern for the commands of ours to time")
-	flag.IntVar(&s.rounds, "rounds", 7, "timed rounds, after one to warm up")
-	flag.BoolVar(&s.targets, "targets", false, "compare with the targets")
+	flag.StringVar(&s.bin, "bin", "bin", "the folder with etcdrescue, etcd, etcdutl, fill and readall")
+	flag.StringVar(&s.dir, "dir", "bin/bench", "the folder for the data dirs")
+	flag.StringVar(&s.only, "only", "", `a pattern for the rows to time, which are named like "small-keys: recover --out"`)
+	flag.IntVar(&s.rounds, "rounds", 5, "timed rounds, after one to warm up; 0 only makes the dirs")
+	flag.BoolVar(&s.large, "large", false, "time the 8.6 GB dirs instead, which takes 30 GB of disk")
 	flag.Parse()
 	if err := bench(context.Background(), s); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func matches(s settings, copied, out string) []match {
-	ours := func(name string, args ...string) *contender {
-		return &contender{name: name, command: append([]string{filepath.Join(s.bin, "etcdrescue")}, args...)}
-	}
-	etcdutl := func(name string, args ...string) *contender {
-		return &contender{name: "etcdutl " + name, command: slices.Concat([]string{filepath.Join(s.bin, "etcdutl")}, strings.Fields(name), []string{copied}, args)}
-	}
-	rescue := ours("recover --out", "recover", s.dir, "--out", out)
-	cp := &contender{name: "cp and sync", command: []string{"sh", "-c", `cp "$0" "$1" && sync "$1"`, copied, out}}
-	readAll := &contender{name: "wal.ReadAll", command: []string{filepath.Join(s.bin, "readall"), filepath.Join(s.dir, "member", "wal")}}
-	hashKV := etcdutl("hashkv")
-	return []match{
-		{rescue, etcdutl("snapshot restore", "--skip-hash-check", "--data-dir", out), 1, 128},
-		{rescue, cp, 1.15, 128},
-		{ours("doctor", "doctor", s.dir), etcdutl("snapshot status"), 0.6, 128},
-		{ours("members", "members", s.dir), readAll, 0.25, 64},
-		{ours("inspect", "inspect", s.dir), readAll, 0.25, 64},
-		{ours("wal dump", "wal", "dump", s.dir), readAll, 0.6, 64},
-		{ours("du", "du", s.dir), hashKV, 0.3, 128},
-		{ours("get", "get", s.dir, s.key), hashKV, 0.3, 128},
-		{ours("inspect --hash", "inspect", s.dir, "--hash"), hashKV, 0.3, 128},
-	}
-}
-
 func bench(ctx context.Context, s settings) (err error) {
-	only, err := regexp.Compile(s.only)
+	rows, err := chosenRows(s)
 	if err != nil {
 		return err
 	}
-	// etcdutl writes to the db that it reads, so it gets a copy.
-	copied, out := s.dir+".db", s.dir+".out"
-	defer func() { err = errors.Join(err, os.RemoveAll(copied), os.RemoveAll(out)) }()
-	if err := exec.CommandContext(ctx, "cp", filepath.Join(s.dir, "member", "snap", "db"), copied).Run(); err != nil {
-		return fmt.Errorf("copying the db: %w", err)
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
 	}
-	table := slices.DeleteFunc(matches(s, copied, out), func(m match) bool { return !only.MatchString(m.ours.name) })
-	var all []*contender
-	for _, m := range table {
-		for _, c := range []*contender{m.ours, m.peer} {
-			if !slices.Contains(all, c) {
+	defer func() { err = errors.Join(err, os.RemoveAll(s.out())) }()
+	var failures error
+	// The rows of one dataset are timed together, so that its files stay in the page cache.
+	for len(rows) > 0 {
+		on := rows[0].on
+		table := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.on != on })
+		rows = slices.DeleteFunc(rows, func(r row) bool { return r.on == on })
+		all := contendersOf(table)
+		if err := race(ctx, s, all); err != nil {
+			return err
+		}
+		if s.rounds > 0 {
+			report(s, table)
+		}
+		for _, c := range all {
+			failures = errors.Join(failures, c.failure)
+		}
+	}
+	return failures
+}
+
+func chosenRows(s settings) ([]row, error) {
+	only, err := regexp.Compile(s.only)
+	if err != nil {
+		return nil, err
+	}
+	var rows []row
+	var names []string
+	for _, r := range allRows(s) {
+		names = append(names, r.name())
+		if only.MatchString(r.name()) {
+			rows = append(rows, r)
+		}
+	}
+	if len(rows) == 0 {
+		return nil, fmt.Errorf("no row matches %q; the rows are\n%s", s.only, strings.Join(slices.Compact(names), "\n"))
+	}
+	return rows, nil
+}
+
+func contendersOf(table []row) (all []*contender) {
+	for _, r := range table {
+		for _, c := range []*contender{r.ours, r.peer} {
+			if c != nil && !slices.Contains(all, c) {
 				all = append(all, c)
 			}
 		}
+	}
+	return all
+}
+
+func race(ctx context.Context, s settings, all []*contender) error {
+	for _, c := range all {
+		if err := c.needs.prepare(ctx, s); err != nil {
+			return err
+		}
+	}
+	if s.rounds == 0 {
+		return nil
 	}
 	for round := range s.rounds + 1 {
 		// What ran just before decides how warm the memory and the disk are.
 		rand.New(rand.NewPCG(uint64(round), 0)).Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 		for _, c := range all {
-			if err := errors.Join(os.RemoveAll(out), c.measure(ctx, round > 0)); err != nil {
+			if err := os.RemoveAll(s.out()); err != nil {
 				return err
+			}
+			if c.failure == nil {
+				c.failure = c.measure(ctx, round > 0)
 			}
 		}
 	}
-	report(s, table)
 	return nil
 }
 
@@ -123,7 +155,7 @@ func (c *contender) measure(ctx context.Context, counts bool) error {
 	process.Stderr = &stderr
 	start := time.Now()
 	if err := process.Run(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", c.name, err, stderr.String())
+		return fmt.Errorf("%s on %s: %w\n%.1000s", c.name, c.needs.name, err, stderr.String())
 	}
 	if usage, ok := process.ProcessState.SysUsage().(*syscall.Rusage); counts && ok {
 		perMiB := int64(1 << 10)
@@ -133,19 +165,4 @@ func (c *contender) measure(ctx context.Context, counts bool) error {
 		c.seconds, c.peakMiB = append(c.seconds, time.Since(start).Seconds()), max(c.peakMiB, int64(usage.Maxrss)/perMiB) //nolint:unconvert // 32 bits on arm
 	}
 	return nil
-}
-
-func report(s settings, table []match) {
-	fmt.Printf("\n%s: medians of %d rounds on %d cores\n\n", filepath.Base(s.dir), s.rounds, runtime.NumCPU())
-	fmt.Println("| etcdrescue | Time | Peak RSS | Against | Time | Peak RSS | Ratio | Target |\n|---|---|---|---|---|---|---|---|")
-	for _, m := range table {
-		ratio, target := m.ours.median()/m.peer.median(), "none"
-		if s.targets {
-			if target = fmt.Sprintf("%gx, %d MiB: met", m.ratio, m.mebibytes); ratio > m.ratio || m.ours.peakMiB > m.mebibytes {
-				target = strings.Replace(target, "met", "MISSED", 1)
-			}
-		}
-		fmt.Printf("| `%s` | %.2f s | %d MiB | `%s` | %.2f s | %d MiB | %.2fx | %s |\n",
-			m.ours.name, m.ours.median(), m.ours.peakMiB, m.peer.name, m.peer.median(), m.peer.peakMiB, ratio, target)
-	}
 }

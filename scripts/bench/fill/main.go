@@ -23,17 +23,23 @@ import (
 const writers = 64
 
 type settings struct {
-	etcd, dir           string
-	smallKeys           bool
+	etcd, dir, content  string
 	megabytes, segments int
 	port                int
+}
+
+// contents are the kinds of dir that can be made.
+var contents = map[string]func(context.Context, *server) error{
+	"kubernetes": fillKubernetes,
+	"small-keys": fillSmallKeys,
+	"heavy-tail": fillHeavyTail,
 }
 
 func main() {
 	var s settings
 	flag.StringVar(&s.etcd, "etcd", "etcd", "the server")
 	flag.StringVar(&s.dir, "dir", "", "the data dir to make")
-	flag.BoolVar(&s.smallKeys, "small-keys", false, "write many small keys, and not Kubernetes-like objects")
+	flag.StringVar(&s.content, "content", "kubernetes", "kubernetes, small-keys or heavy-tail")
 	flag.IntVar(&s.megabytes, "mb", 1000, "the size of the db")
 	flag.IntVar(&s.segments, "segments", 5, "the WAL segments to keep")
 	flag.IntVar(&s.port, "port", 11379, "the first of two loopback ports")
@@ -43,106 +49,102 @@ func main() {
 	}
 }
 
-func fill(ctx context.Context, s settings) error {
-	partial := s.dir + ".partial"
-	if err := os.RemoveAll(partial); err != nil {
+func fill(ctx context.Context, settings settings) error {
+	load, known := contents[settings.content]
+	if !known {
+		return fmt.Errorf("there is no content %q", settings.content)
+	}
+	s := &server{settings: settings, partial: settings.dir + ".partial"}
+	if err := os.RemoveAll(s.partial); err != nil {
 		return err
 	}
-	clientURL, peerURL := "http://127.0.0.1:"+strconv.Itoa(s.port), "http://127.0.0.1:"+strconv.Itoa(s.port+1)
-	server := exec.CommandContext(ctx, s.etcd, "--data-dir", partial, "--log-level=error", "--quota-backend-bytes=68719476736", "--max-wals", strconv.Itoa(s.segments),
-		"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
-		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default="+peerURL)
-	server.Stderr = os.Stderr
-	if err := server.Start(); err != nil {
+	if err := s.start(ctx); err != nil {
 		return err
 	}
-	err := errors.Join(load(ctx, s, partial, clientURL), server.Process.Kill())
-	if _ = server.Wait(); err != nil { // it only reports the kill
+	if err := errors.Join(load(ctx, s), s.end(os.Kill)); err != nil {
 		return err
 	}
-	return os.Rename(partial, s.dir)
+	return os.Rename(s.partial, s.dir)
 }
 
-func load(ctx context.Context, s settings, dir, url string) error {
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{url}, Logger: zap.NewNop(), DialTimeout: time.Minute})
+// server is an etcd on a dir that gets its real name only when it is complete.
+type server struct {
+	settings
+	partial string
+	process *exec.Cmd
+	client  *clientv3.Client
+}
+
+func (s *server) url(offset int) string { return "http://127.0.0.1:" + strconv.Itoa(s.port+offset) }
+
+func (s *server) start(ctx context.Context, flags ...string) (err error) {
+	clientURL, peerURL := s.url(0), s.url(1)
+	s.client, err = clientv3.New(clientv3.Config{Endpoints: []string{clientURL}, Logger: zap.NewNop(), MaxCallSendMsgSize: 64 << 20})
 	if err != nil {
 		return err
 	}
-	defer func() { _ = client.Close() }()
-	all := make([]*writer, writers)
-	for i := range all {
-		all[i] = &writer{id: i, client: client, random: rand.NewChaCha8([32]byte{byte(i)})}
-	}
-	round := func(writes int) error {
-		var group errgroup.Group
-		for _, w := range all {
-			group.Go(func() (err error) {
-				for i := 0; i < writes && err == nil; i++ {
-					err = w.write(ctx, s.smallKeys)
-				}
-				return err
-			})
-		}
-		return group.Wait()
-	}
-	for size := int64(0); size < int64(s.megabytes)*1e6; {
-		if err := round(10); err != nil {
-			return err
-		}
-		status, err := client.Status(ctx, url)
-		if err != nil {
-			return err
-		}
-		size = status.DbSize
-	}
-	// etcd purges every 30 seconds.
-	for range 40 {
-		if segments, _ := filepath.Glob(filepath.Join(dir, "member", "wal", "*.wal")); len(segments) > s.segments {
-			time.Sleep(time.Second)
-		}
-	}
-	return round(1)
+	s.process = exec.CommandContext(ctx, s.etcd, append(flags,
+		"--data-dir", s.partial, "--log-level=error", "--quota-backend-bytes=68719476736", "--max-wals", strconv.Itoa(s.segments),
+		"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
+		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default="+peerURL,
+		"--heartbeat-interval=1000", "--election-timeout=10000", // a request's timeout follows these, and a busy disk stalls
+	)...)
+	s.process.Stderr = os.Stderr
+	return s.process.Start()
 }
 
-// writer owns some keys, and knows the revision of each.
-type writer struct {
-	id        int
-	client    *clientv3.Client
-	random    *rand.ChaCha8
-	revisions []int64
-	written   int
-}
-
-func (w *writer) value(size int) string {
-	value := make([]byte, size)
-	_, _ = w.random.Read(value) // it never fails
-	return string(value)
-}
-
-func (w *writer) write(ctx context.Context, smallKeys bool) error {
-	if smallKeys {
-		puts := make([]clientv3.Op, 100)
-		for i := range puts {
-			w.written++
-			puts[i] = clientv3.OpPut(fmt.Sprintf("/devices/%02d/%09d", w.id, w.written), w.value(100))
-		}
-		_, err := w.client.Txn(ctx).Then(puts...).Commit()
-		return err
+// end sends a signal to the server, if it runs, and waits for its exit.
+func (s *server) end(signal os.Signal) error {
+	if s.process == nil {
+		return nil
 	}
-	// As kube-apiserver does: one write in four creates, and all compare first.
-	random := rand.New(w.random)
-	n := len(w.revisions)
-	if n == 0 || random.IntN(4) == 0 {
-		w.revisions = append(w.revisions, 0)
-	} else {
-		n = random.IntN(n)
-	}
-	resources := []string{"pods", "configmaps", "secrets", "deployments", "replicasets", "events", "endpointslices"}
-	key := fmt.Sprintf("/registry/%s/namespace-%02d/object-%06d", resources[n%len(resources)], w.id, n)
-	reply, err := w.client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", w.revisions[n])).
-		Then(clientv3.OpPut(key, w.value(1024+random.IntN(7*1024)))).Else(clientv3.OpGet(key)).Commit()
-	if err == nil {
-		w.revisions[n] = reply.Header.Revision
-	}
+	_ = s.client.Close() // it only reports that it is closed
+	err := s.process.Process.Signal(signal)
+	_ = s.process.Wait() // it only reports the signal
+	s.process = nil
 	return err
+}
+
+// round has all writers, side by side, make so many writes each.
+func round(writes int, write func(writer int) error) error {
+	var group errgroup.Group
+	for writer := range writers {
+		group.Go(func() (err error) {
+			for i := 0; i < writes && err == nil; i++ {
+				err = write(writer)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+// growTo writes until the db has a size.
+func (s *server) growTo(ctx context.Context, megabytes int, write func(writer int) error) error {
+	for {
+		if err := round(10, write); err != nil {
+			return err
+		}
+		status, err := s.client.Status(ctx, s.url(0))
+		if err != nil || status.DbSize >= int64(megabytes)*1e6 {
+			return err
+		}
+	}
+}
+
+// waitForPurge waits until etcd has removed the old segments, which it does every 30 seconds.
+func (s *server) waitForPurge() {
+	for range 40 {
+		segments, _ := filepath.Glob(filepath.Join(s.partial, "member", "wal", "*.wal")) // the pattern is well formed
+		if len(segments) <= s.segments {
+			return
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+func randomBytes(random *rand.ChaCha8, size int) []byte {
+	value := make([]byte, size)
+	_, _ = random.Read(value) // it never fails
+	return value
 }
