@@ -59,7 +59,7 @@ func run(ctx context.Context, program string, args ...string) error {
 // filled is a dir that real etcd writes.
 func filled(name string, flags ...string) *dataset {
 	return &dataset{name: name, make: func(ctx context.Context, s settings, path string) error {
-		return run(ctx, s.program("fill"), append([]string{"-etcd", s.program("etcd"), "-dir", path}, flags...)...)
+		return run(ctx, helper("fill"), append([]string{"-etcd", s.program("etcd"), "-dir", path}, flags...)...)
 	}}
 }
 

@@ -29,6 +29,9 @@ type settings struct {
 
 func (s settings) program(name string) string { return filepath.Join(s.bin, name) }
 
+// helper returns one of the programs that are built with this one, and lie beside it.
+func helper(name string) string { return filepath.Join(filepath.Dir(os.Args[0]), name) }
+
 // out is where contenders write. It is removed before each run.
 func (s settings) out() string { return filepath.Join(s.dir, fmt.Sprint("out-", os.Getpid())) }
 
@@ -54,7 +57,7 @@ func (c *contender) median() float64 {
 
 func main() {
 	var s settings
-	flag.StringVar(&s.bin, "bin", "bin", "the folder with etcdrescue, etcd, etcdutl, fill and readall")
+	flag.StringVar(&s.bin, "bin", "bin", "the folder with etcdrescue, etcd and etcdutl")
 	flag.StringVar(&s.dir, "dir", "bin/bench", "the folder for the data dirs")
 	flag.StringVar(&s.only, "only", "", `a pattern for the rows to time, which are named like "small-keys: recover --out"`)
 	flag.IntVar(&s.rounds, "rounds", 5, "timed rounds, after one to warm up; 0 only makes the dirs")

@@ -63,7 +63,7 @@ func everydayRows(c commands, key string) []row {
 	dir, db := c.on.path(c.settings), copyOfDB(c.on)
 	rescue, hashKV := c.recover(), c.etcdutl("hashkv")
 	cp := &contender{name: "cp and sync", needs: db, command: []string{"sh", "-c", `cp "$0" "$1" && sync "$1"`, db.path(c.settings), c.out()}}
-	readAll := &contender{name: "wal.ReadAll", needs: c.on, command: []string{c.program("readall"), filepath.Join(dir, "member", "wal")}}
+	readAll := &contender{name: "wal.ReadAll", needs: c.on, command: []string{helper("readall"), filepath.Join(dir, "member", "wal")}}
 	doctor := c.ours("doctor", "doctor")
 	return []row{
 		{c.on, rescue, c.restore(), 1, 128},
