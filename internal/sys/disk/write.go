@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 )
 
 // WriteFile makes a new file, whole or not at all. Write gets an empty file under a
@@ -138,17 +139,28 @@ func (s *Steps) WriteFolder(path string, fill func(dir string) error, sideFiles 
 	s.Seal(building)
 	s.Do("setting modes", func() error { return s.Owner.makePrivate(path, true) })
 
-	first, rest := s.listBuilt(building, sideFiles)
-	for _, names := range [][]string{first, rest} {
-		for _, name := range names {
-			s.Do("renaming", func() error { return moveNew(filepath.Join(building, name), filepath.Join(path, name)) })
-			if s.Err == nil {
-				made = append(made, filepath.Join(path, name))
-			}
+	move := func(from, to string) {
+		s.Do("renaming", func() error { return moveNew(from, to) })
+		if s.Err == nil {
+			made = append(made, to)
 		}
-		s.Sync(path)
+	}
+	// The last step must leave nothing temporary behind. So the main content first
+	// gets out of the building folder, under temporary names.
+	side, main := s.listBuilt(building, sideFiles)
+	waiting := func(i int) string { return filepath.Join(path, TempPrefix+strconv.Itoa(i)) }
+	for i, name := range main {
+		move(filepath.Join(building, name), waiting(i))
+	}
+	for _, name := range side {
+		move(filepath.Join(building, name), filepath.Join(path, name))
 	}
 	s.Remove(building)
+	s.Sync(path)
+	for i, name := range main {
+		move(waiting(i), filepath.Join(path, name))
+	}
+	s.Sync(path)
 	s.Sync(filepath.Dir(path))
 	finished = s.Err == nil
 }
@@ -169,19 +181,19 @@ func enterFolder(path string, sideFiles []string) (*os.File, error) {
 	return lock, err
 }
 
-func (s *Steps) listBuilt(dir string, sideFiles []string) (side, rest []string) {
+func (s *Steps) listBuilt(dir string, sideFiles []string) (side, main []string) {
 	s.Do("listing the output", func() error {
 		entries, err := os.ReadDir(dir)
 		for _, e := range entries {
 			if slices.Contains(sideFiles, e.Name()) {
 				side = append(side, e.Name())
 			} else {
-				rest = append(rest, e.Name())
+				main = append(main, e.Name())
 			}
 		}
 		return err
 	})
-	return side, rest
+	return side, main
 }
 
 // takeBack removes what was made in path, and then the folders from path up to the
