@@ -2,162 +2,148 @@ package recover
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
+	"fmt"
 	"path/filepath"
-	"strings"
-	"time"
+	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
-	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/internal/output/datadir"
+	"github.com/etcdrescue/etcdrescue/internal/output/swap"
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 )
+
+// sideFiles are the plain files that lie beside the member folder of an output.
+var sideFiles = []string{source.NameFile, swap.RecordName(1)}
 
 // CheckOutput finds at once, before any source is read, what would keep
 // [Plan.Apply] from writing to dir.
 func CheckOutput(dir string, sources []string) error {
-	out, err := resolveOutput(dir, sources)
-	if err != nil {
-		return err
-	}
-	entries, err := os.ReadDir(out)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return wrongOutput(dir, "must be an empty folder, or absent: %v", err)
-	}
-	killed := exists(filepath.Join(out, buildingName))
-	for _, e := range entries {
-		ours := strings.HasPrefix(e.Name(), tempPrefix) || killed && (e.Name() == source.NameFile || e.Name() == recordName(1))
-		if !ours && e.Name() != "lost+found" {
-			return wrongOutput(dir, "is not empty (it holds %s), and nothing is ever overwritten", text.Escape(e.Name()))
-		}
-	}
-	return nil
-}
-
-func resolveOutput(path string, sources []string) (string, error) {
-	if path == "" {
-		return "", wrongOutput(`""`, "is not a path")
-	}
-	out, err := source.Resolve(path)
-	if err != nil {
-		return "", wrongOutput(path, "cannot be reached: %v", err)
-	}
-	for _, s := range sources {
-		if root, err := source.Resolve(s); err == nil && s != "" && source.Within(root, out) {
-			return "", wrongOutput(path, "is inside the source %s, which is never written", text.Escape(s))
-		}
-	}
-	return out, nil
-}
-
-func (e *Evidence) resolveOutput(path string) (string, error) {
-	var named []string
-	for _, s := range e.reading.Sources {
-		named = append(named, s.Arg, s.Dir, s.Member, s.WALDir, s.SnapDir)
-	}
-	return resolveOutput(path, named)
+	_, err := disk.CheckNewFolder(dir, sources, sideFiles...)
+	return err
 }
 
 // Check returns the error that [Plan.Apply] would give before writing anything.
 func (p *Plan) Check(dir string) error {
-	if err := p.Refusal(); err != nil {
-		return err
-	}
-	out, err := p.work.resolveOutput(dir)
-	if err != nil {
-		return err
-	}
-	if err := CheckOutput(out, nil); err != nil {
-		return err
+	_, err := p.checkOutput(dir)
+	return err
+}
+
+func (p *Plan) checkOutput(dir string) (string, error) {
+	if err := p.checkApplicable(); err != nil {
+		return "", err
 	}
 	w := p.work
-	needed := w.dbRoom() + w.logRoom()
-	if !w.copies || checkRoom(out, needed) != nil {
-		w.early.drop() // its space is free again
+	out, err := disk.CheckNewFolder(dir, w.sourcePaths(), sideFiles...)
+	if err != nil {
+		return "", err
 	}
-	return checkRoom(out, needed)
+	needed := w.dbRoom() + w.logRoom()
+	if !w.member.Copies() || disk.CheckRoom(out, needed) != nil {
+		w.early.Drop() // its space is free again
+	}
+	return out, disk.CheckRoom(out, needed)
+}
+
+// checkApplicable finds what keeps the plan from becoming a data dir anywhere.
+func (p *Plan) checkApplicable() error {
+	if p.work != nil {
+		for _, s := range p.work.timeline.Sources {
+			if s.Live {
+				return fmt.Errorf("%s: %w; a running member can be exported, but not recovered", s.Label, ErrRunning)
+			}
+		}
+	}
+	return p.Refusal()
 }
 
 // Apply writes the new data dir to dir, which must be absent or empty. If it
 // fails, dir is as it was.
 func (p *Plan) Apply(ctx context.Context, dir string) (*Record, error) {
-	if err := p.Check(dir); err != nil {
-		return nil, err
+	if p.work == nil {
+		return nil, p.Refusal()
 	}
+	return run(ctx, p.work.config, func(ctx context.Context) (*Record, error) { return p.apply(ctx, dir) })
+}
+
+func (p *Plan) apply(ctx context.Context, dir string) (*Record, error) {
 	w := p.work
-	out, err := w.resolveOutput(dir)
+	out, err := p.checkOutput(dir)
 	if err != nil {
 		return nil, err
 	}
 	record := p.newRecord(out)
-	record.File, record.NextSteps = filepath.Join(out, recordName(1)), p.NextSteps(out, false)
-	existed := nearestExisting(out)
-	var made []string
-	_, err = run(ctx, w.config, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, w.writeOut(ctx, record, &made)
-	})
+	record.File, record.NextSteps = filepath.Join(out, swap.RecordName(1)), p.NextSteps(out, false)
+	stored, err := convert[swap.Record](record)
 	if err != nil {
-		for _, path := range made {
-			err = errors.Join(err, os.RemoveAll(path))
-		}
-		for ; out != existed; out = filepath.Dir(out) {
-			_ = os.Remove(out) // it is absent, or not ours alone
-		}
 		return nil, err
+	}
+	steps := &disk.Steps{Owner: w.owner(out), Before: w.config.beforeStep}
+	steps.WriteFolder(out, func(building string) error {
+		member := filepath.Join(building, "member")
+		w.build(ctx, steps, member, filepath.Join(member, "wal"))
+		if w.storedName != "" {
+			steps.Replace(filepath.Join(building, source.NameFile), []byte(w.storedName))
+		}
+		stored.StoreIn(steps, building)
+		return steps.Err
+	}, sideFiles...)
+	if steps.Err != nil {
+		return nil, steps.Err
 	}
 	w.config.log().InfoContext(ctx, "wrote the data dir", "dir", out, "revision", p.Revision)
 	return record, nil
 }
 
-func (p *Plan) newRecord(output string) *Record {
-	return &Record{Format: RecordFormat, Time: time.Now().UTC().Truncate(time.Second), Output: output, Plan: p}
+// build writes the member folder, with its WAL in walDir.
+func (w *work) build(ctx context.Context, steps *disk.Steps, dir, walDir string) {
+	member := w.member
+	if !w.options.DropV2 {
+		steps.Do("applying the v2 requests", func() (err error) {
+			member.V2, err = w.cut.V2Store(ctx)
+			return err
+		})
+	}
+	datadir.Write(ctx, steps, member, dir, walDir)
+	w.recheck(ctx, steps)
+	if steps.Err == nil {
+		w.config.log().InfoContext(ctx, "built and verified the new member")
+	}
 }
 
-// writeOut builds inside the output folder, which may be a mount point. Made
-// lists what to remove if it fails.
-func (w *work) writeOut(ctx context.Context, record *Record, made *[]string) error {
-	d, out := w.disk(), record.Output
-	var lock *os.File
-	d.do("making the output folder", func() (err error) {
-		if err = os.MkdirAll(filepath.Dir(out), 0o755); err == nil && !exists(out) {
-			err = os.Mkdir(out, 0o700)
+// recheck fails if the sources have changed. That is then the likely cause of an
+// earlier failure too, and the one to report.
+func (w *work) recheck(ctx context.Context, steps *disk.Steps) {
+	steps.Do("checking the sources again", ctx.Err)
+	for _, s := range w.timeline.Sources {
+		if err := s.CheckUnchanged(); err != nil {
+			steps.Err = err
+			return
 		}
-		if err == nil {
-			lock, err = lockDir(out)
-		}
-		if err == nil {
-			err = CheckOutput(out, nil)
-		}
-		return err
-	})
-	defer unlock(lock)
-	if d.err != nil {
-		return d.err
 	}
-	building, member, nameFile := filepath.Join(out, buildingName), filepath.Join(out, "member"), filepath.Join(out, source.NameFile)
-	*made = []string{member, nameFile, record.File, building}
-	d.remove(nameFile)
-	d.remove(record.File)
-	d.removeLeftovers(out)
-	w.build(ctx, d, building, filepath.Join(building, "wal"))
-	if w.distro.IsRancher() {
-		d.write(nameFile, []byte(w.identity.member.Name))
-	}
-	d.writeRecord(record)
-	d.sync(out)
-	d.do("setting modes", func() error { return d.adoptOne(out, true) })
-	d.rename(building, member) // last, so that a member folder means a whole output
-	d.sync(out)
-	d.sync(filepath.Dir(out))
-	return d.err
 }
 
-// removeLeftovers clears what a killed run left in a folder that is now locked.
-func (d *disk) removeLeftovers(dir string) {
-	entries, _ := os.ReadDir(dir) // a folder that cannot be listed fails the next step
-	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), tempPrefix) {
-			d.remove(filepath.Join(dir, e.Name()))
-		}
+// owner finds the user that etcd runs as, for a result that goes to dir.
+//
+// Root's files say nothing: whoever last used sudo made them, and an etcd that does
+// run as root can open anyone's. So the first other owner counts. A folder that was
+// prepared for the result comes first, then the old data dir, then any backup.
+func (w *work) owner(dir string) disk.Owner {
+	owners := []disk.Owner{disk.OwnerOf(dir)}
+	if first := w.firstDir(); first != nil {
+		owners = append(owners, ownersOf(first.Source)...)
 	}
+	owners = append(owners, disk.OwnerOf(w.distro.DataDir))
+	owners = append(owners, ownersOf(w.timeline.Sources[0].Source)...)
+	i := slices.IndexFunc(owners, func(o disk.Owner) bool { return o.UID != 0 })
+	if i < 0 {
+		return disk.Owner{}
+	}
+	return owners[i]
+}
+
+func ownersOf(s source.Source) (owners []disk.Owner) {
+	for _, path := range []string{s.Member, s.Dir, s.WALDir, s.SnapDir, s.File} {
+		owners = append(owners, disk.OwnerOf(path))
+	}
+	return owners
 }

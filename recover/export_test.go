@@ -5,6 +5,3 @@ func (c Config) BeforeStep(hook func(name string) error) Config {
 	c.beforeStep = hook
 	return c
 }
-
-// CheckRoom is the check of free space.
-var CheckRoom = checkRoom

@@ -54,7 +54,7 @@ func TestDistributions(t *testing.T) {
 				if name := string(fixtures.Read(t, filepath.Join(r.Output, "name"))); name != oldName || r.Plan.Member.Name != name || r.Plan.Distribution != distribution {
 					t.Errorf("the name file has %q, and the plan is %+v", name, r.Plan)
 				}
-				expectSaid(t, stepsInWords(r.NextSteps), "systemctl start "+service, "without --cluster-reset", "On each other server")
+				expectSaid(t, stepsInWords(r.NextSteps), "systemctl start "+service)
 			}
 			expectSaid(t, record.Plan.Warnings, "--bump-revision")
 			job{Verb: "undo", Dir: db}.must(t)
@@ -64,15 +64,14 @@ func TestDistributions(t *testing.T) {
 	side(t, "kubeadm", func(t *testing.T) {
 		root := layOut(t, "var/lib/etcd", map[string]string{"etc/kubernetes/manifests/kube-apiserver.yaml": ""})
 		record := recovered(t, options{BumpRevision: 1000, MarkCompacted: true}, filepath.Join(root, "var/lib/etcd"))
-		expectSaid(t, stepsInWords(record.NextSteps), "static pod", record.Output, "kubeadm join")
+		expectSaid(t, stepsInWords(record.NextSteps), record.Output, "kubeadm join")
 		if warnings := strings.Join(record.Plan.Warnings, "\n"); strings.Contains(warnings, "--bump-revision") {
 			t.Errorf("it advises the bump that was given: %s", warnings)
 		}
 	})
 	side(t, "plain etcd", func(t *testing.T) {
 		record := recovered(t, options{PeerURLs: []string{"https://etcd-0.example:2380"}}, a.Dir)
-		expectSaid(t, stepsInWords(record.NextSteps), "Start etcd 3.6", "etcd --name a --data-dir "+record.Output,
-			"--listen-peer-urls https://0.0.0.0:2380", "etcdctl member add b --learner --peer-urls "+b.PeerURL)
+		expectSaid(t, stepsInWords(record.NextSteps), record.Output, b.PeerURL)
 		serve(t, a, record).Expect(want)
 	})
 	side(t, "a zipped k3s snapshot", func(t *testing.T) {

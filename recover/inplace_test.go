@@ -352,13 +352,13 @@ func TestInPlaceIsRefusedWhereItIsNotSafe(t *testing.T) {
 	check(t, reader.Close())
 
 	_, err = plan(t, options{}, fixtures.Copy(t, fixtures.DB(n.dir))).ApplyInPlace(t.Context())
-	expectError(t, err, etcdrecover.ErrOptions, "use --out")
+	expectError(t, err, etcdrecover.ErrOptions, "use Plan.Apply")
 
 	inner := n.job("reset")
 	inner.WALDir = n.path("member/log")
 	check(t, os.Rename(n.path("member/wal"), inner.WALDir))
 	_, err = inner.run(t.Context(), config{})
-	expectError(t, err, etcdrecover.ErrOutput, "use --out")
+	expectError(t, err, etcdrecover.ErrOutput, "use Plan.Apply")
 	check(t, os.Rename(inner.WALDir, n.path("member/wal")))
 	if expectNames(t, n.dir, "member", "name", "tombstone"); !n.isOriginal() {
 		t.Error("a refusal has changed the dir")

@@ -90,7 +90,7 @@ func TestOnFileSystemsOfTheirOwn(t *testing.T) {
 		content := fixtures.Copy(t, n.path("member"))
 		fixtures.CopyTo(t, content, mount(t, n.path("member"), 140))
 		_, err := plan(t, options{}, n.dir).DataDir()
-		expectError(t, err, etcdrecover.ErrOutput, "mount point", "--out")
+		expectError(t, err, etcdrecover.ErrOutput, "mount point", "Plan.Apply")
 	})
 	t.Run("a disk that fills up at any step", func(t *testing.T) {
 		n := newNode(t, a, false)
@@ -122,7 +122,7 @@ func TestOnFileSystemsOfTheirOwn(t *testing.T) {
 		scratch := mount(t, t.TempDir(), 1)
 		fill(t, scratch)
 		_, err := job{Verb: "out", Dir: a.Dir, Out: t.TempDir()}.run(t.Context(), config{TmpDir: scratch})
-		expectError(t, err, syscall.ENOSPC, "--tmp-dir")
+		expectError(t, err, syscall.ENOSPC, "scratch data")
 		expectNames(t, scratch, "filler")
 	})
 }

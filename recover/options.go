@@ -1,11 +1,13 @@
 package recover
 
 import (
-	"fmt"
+	"slices"
 	"strings"
+	"time"
 
-	"go.etcd.io/etcd/client/pkg/v3/types"
-
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
+	"github.com/etcdrescue/etcdrescue/internal/input/distro"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
@@ -16,13 +18,13 @@ type Options struct {
 	// an old member, by name or ID, or names a new one.
 	Name     string   `json:"name,omitempty"`
 	PeerURLs []string `json:"peer_urls,omitempty"`
-	// AcceptLoss consents to the plan's Losses.
+	// AcceptLoss consents to all of the plan's Losses. See also AcceptLosses.
 	AcceptLoss bool `json:"accept_loss,omitempty"`
 	// KeepClusterID lists the other members as removed, so that they exit when
 	// they next reach this one, even if they are a healthy majority.
 	KeepClusterID bool `json:"keep_cluster_id,omitempty"`
 
-	// At most one of these three cuts the history.
+	// At most one of these three, or ToTime, cuts the history.
 	DropUncommitted bool   `json:"drop_uncommitted,omitempty"`
 	ToRevision      int64  `json:"to_revision,omitempty"`
 	ToIndex         uint64 `json:"to_index,omitempty"`
@@ -37,43 +39,75 @@ type Options struct {
 	Defrag  bool `json:"defrag,omitempty"`
 	// DropV2 drops user v2 keys and v2 auth.
 	DropV2 bool `json:"drop_v2,omitempty"`
-}
 
-func wrongOptions(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrOptions, fmt.Sprintf(format, args...))
+	// AcceptLosses consents only to the losses with these codes.
+	AcceptLosses []string `json:"accept_losses,omitempty"`
+	// ToTime goes back to the last revision that is known to have been written by
+	// then. Only Kubernetes' data has times in it.
+	ToTime time.Time `json:"to_time,omitzero"`
+	// InitialCluster, in etcd's form "a=URL,b=URL", makes the result the member Name
+	// of a whole new cluster. Its IDs follow from the data, the list and
+	// InitialClusterToken, so members that are built from different data refuse each other.
+	InitialCluster      string `json:"initial_cluster,omitempty"`
+	InitialClusterToken string `json:"initial_cluster_token,omitempty"`
+	// DisableAuth switches auth off. Users and roles stay.
+	DisableAuth bool `json:"disable_auth,omitempty"`
+	// Distribution replaces the one that is recognized, such as "k3s", or "etcd" for none.
+	Distribution string `json:"distribution,omitempty"`
 }
 
 // Validate finds what is wrong with the options whatever the sources are.
 func (o Options) Validate() error {
-	const maxBump = 1 << 61
+	const maxBump = 1 << 61 // leaves room for any real revision below 2^63
 	switch {
 	case o.ToRevision < 0:
-		return wrongOptions("--to-revision must be positive")
-	case o.ToRevision > 0 && o.ToIndex > 0, o.DropUncommitted && (o.ToRevision > 0 || o.ToIndex > 0):
-		return wrongOptions("give only one of --to-revision, --to-index and --drop-uncommitted")
+		return plan.WrongOptions("Options.ToRevision must be positive")
+	case o.countCuts() > 1:
+		return plan.WrongOptions("give only one of Options.ToRevision, Options.ToIndex, Options.ToTime and Options.DropUncommitted")
 	case (o.BumpRevision > 0) != o.MarkCompacted:
-		return wrongOptions("--bump-revision and --mark-compacted go together, as in etcdutl")
+		return plan.WrongOptions("Options.BumpRevision and Options.MarkCompacted go together, as in etcdutl")
 	case o.BumpRevision > maxBump:
-		return wrongOptions("--bump-revision may be at most 2^61")
-	case text.Escape(o.Name) != o.Name || strings.ContainsAny(o.Name, ",="):
-		return wrongOptions("--name %s: a name cannot hold a comma, an equals sign or a control character", text.Escape(o.Name))
+		return plan.WrongOptions("Options.BumpRevision may be at most 2^61")
 	}
-	_, err := o.peerURLs()
-	return err
+	for _, code := range o.AcceptLosses {
+		if !slices.Contains(loss.Codes, loss.Code(code)) {
+			return plan.WrongOptions("Options.AcceptLosses: %q is not the code of a loss. The codes are %s", text.Escape(code), listLossCodes())
+		}
+	}
+	if _, err := distro.Parse(o.Distribution); err != nil {
+		return plan.WrongOptions("Options.Distribution: %v", err)
+	}
+	return o.identity().Validate()
 }
 
-// peerURLs returns the URLs as etcd would store them.
-func (o Options) peerURLs() ([]string, error) {
-	if len(o.PeerURLs) == 0 {
-		return nil, nil
+func listLossCodes() string {
+	var codes []string
+	for _, code := range loss.Codes {
+		codes = append(codes, string(code))
 	}
-	trimmed := make([]string, len(o.PeerURLs))
-	for i, url := range o.PeerURLs {
-		trimmed[i] = strings.TrimSuffix(strings.TrimSpace(url), "/")
-	}
-	urls, err := types.NewURLs(trimmed)
-	if err != nil {
-		return nil, wrongOptions("--initial-advertise-peer-urls takes URLs such as https://10.0.0.1:2380: %v", err)
-	}
-	return urls.StringSlice(), nil
+	slices.Sort(codes)
+	return strings.Join(codes, ", ")
 }
+
+func (o Options) countCuts() (cuts int) {
+	for _, isGiven := range []bool{o.ToRevision > 0, o.ToIndex > 0, !o.ToTime.IsZero(), o.DropUncommitted} {
+		if isGiven {
+			cuts++
+		}
+	}
+	return cuts
+}
+
+func (o Options) identity() plan.IdentityOptions {
+	return plan.IdentityOptions{
+		Name: o.Name, PeerURLs: o.PeerURLs, KeepClusterID: o.KeepClusterID,
+		InitialCluster: o.InitialCluster, InitialClusterToken: o.InitialClusterToken,
+	}
+}
+
+func (o Options) accepts(code string) bool {
+	return o.AcceptLoss || slices.Contains(o.AcceptLosses, code)
+}
+
+// dropsFreePages reports whether the options ask for a smaller db, which no copy is.
+func (o Options) dropsFreePages() bool { return o.Defrag || o.Compact || o.MarkCompacted }

@@ -100,7 +100,6 @@ func TestTheOutput(t *testing.T) {
 			expectError(t, etcdrecover.CheckOutput(out, []string{a.Dir}), etcdrecover.ErrOutput, phrase)
 		}
 		expectNames(t, full, "name")
-		expectError(t, etcdrecover.CheckRoom(filepath.Join(full, "absent"), 1<<62), etcdrecover.ErrOutput, "is needed")
 	})
 	side(t, "is absent whichever file operation fails", func(t *testing.T) {
 		parent := t.TempDir()

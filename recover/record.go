@@ -3,11 +3,11 @@ package recover
 import (
 	"encoding/json"
 	"fmt"
-	"os"
+	"slices"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/internal/output/swap"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -39,17 +39,38 @@ type Plan struct {
 	OldMemberID  cluster.ID     `json:"old_member_id"` // zero if unknown
 	Member       cluster.Member `json:"member"`
 	Term         uint64         `json:"term"`
-	// Removed are the other members.
+	// Removed are the old members that have no place in the result.
 	Removed       []cluster.Member `json:"removed"`
 	ClearedAlarms []db.Alarm       `json:"cleared_alarms"`
 
 	// Advice is what to consider before recovering at all, or empty.
 	Advice   string   `json:"advice,omitempty"`
 	Warnings []string `json:"warnings"`
-	// Losses need Options.AcceptLoss.
-	Losses []Loss `json:"losses"`
+	// Losses need consent: see [Options]. LossSummary is zero if there are none.
+	Losses      []Loss      `json:"losses"`
+	LossSummary LossSummary `json:"loss_summary,omitzero"`
+
+	// Members are those of [Options.InitialCluster], with Member among them. Without
+	// that option there are none.
+	Members []cluster.Member `json:"members,omitempty"`
+	// Cut is set if the options cut the history.
+	Cut *Cut `json:"cut,omitempty"`
 
 	work *work
+}
+
+// Cut is where a plan ends on request, and what that drops.
+type Cut struct {
+	// Revision is the last one that is kept, before any bump.
+	Revision int64 `json:"revision"`
+	// DroppedWrites counts the later revisions that the sources hold.
+	DroppedWrites int64 `json:"dropped_writes"`
+	// For [Options.ToTime], the data shows no time from RevisionTime to NextTime, which
+	// is zero if it shows no later one. So the revisions after Revision, up to
+	// LatestRevision, may also be from before the time that was asked for.
+	RevisionTime   time.Time `json:"revision_time,omitzero"`
+	NextTime       time.Time `json:"next_time,omitzero"`
+	LatestRevision int64     `json:"latest_revision,omitempty"`
 }
 
 // Source is one source, and where its log ends.
@@ -69,7 +90,7 @@ type Base struct {
 	Name     string `json:"name"`
 	Index    uint64 `json:"index"`
 	Revision int64  `json:"revision"`
-	// Why says why others were passed over, and what was mended.
+	// Why says why others were passed over, and what was repaired.
 	Why []string `json:"why"`
 }
 
@@ -91,22 +112,6 @@ type Entry struct {
 	Request string `json:"request"`
 }
 
-// Loss is something that the sources once held and that cannot be kept, or
-// damage that hides whether it can.
-type Loss struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-	// A range is absent if it is unknown, and has no last if it is open.
-	FirstIndex    uint64 `json:"first_index,omitempty"`
-	LastIndex     uint64 `json:"last_index,omitempty"`
-	FirstRevision int64  `json:"first_revision,omitempty"`
-	LastRevision  int64  `json:"last_revision,omitempty"`
-	// Keys are known to be affected. Others may be too.
-	Keys []string `json:"keys,omitempty"`
-	// LeftOut are the readable entries of the range, for a person to redo.
-	LeftOut []Entry `json:"left_out,omitempty"`
-}
-
 // Step is something for the user to do next.
 type Step struct {
 	Text     string   `json:"text"`
@@ -118,15 +123,15 @@ type Record struct {
 	Format int       `json:"format"`
 	Time   time.Time `json:"time"`
 	// Output is the data dir or the exported file, and File the record's own.
-	Output    string    `json:"output"`
-	File      string    `json:"record_file,omitempty"`
-	Plan      *Plan     `json:"plan"`
-	Original  *Original `json:"original,omitempty"`
-	NextSteps []Step    `json:"next_steps"`
+	Output string `json:"output"`
+	File   string `json:"record_file,omitempty"`
+	Plan   *Plan  `json:"plan"`
+	// AcceptedLosses are the codes of the losses that were consented to.
+	AcceptedLosses []string  `json:"accepted_losses,omitempty"`
+	Original       *Original `json:"original,omitempty"`
+	NextSteps      []Step    `json:"next_steps"`
 	// Undone is set by Undo: the folder in which the recovered member is kept.
 	Undone string `json:"undone,omitempty"`
-
-	madeIn string // Output as it was stored
 }
 
 // Original is where an in-place recovery keeps what it replaced.
@@ -148,17 +153,30 @@ type SideFiles struct {
 }
 
 // ReadRecord reads the record that a recovery has left.
-func ReadRecord(path string) (*Record, error) {
-	content, err := os.ReadFile(path)
+func ReadRecord(path string) (*Record, error) { return publicRecord(swap.ReadRecord(path)) }
+
+func (p *Plan) newRecord(output string) *Record {
+	now := time.Now().UTC().Truncate(time.Second)
+	return &Record{Format: RecordFormat, Time: now, Output: output, Plan: p, AcceptedLosses: slices.Clone(p.work.accepted)}
+}
+
+// publicRecord takes the results of a call to package swap. A nil record stays nil.
+func publicRecord(stored *swap.Record, err error) (*Record, error) {
+	if stored == nil || err != nil {
+		return nil, err
+	}
+	return convert[Record](stored)
+}
+
+// convert goes between the two forms of a record, which have the same JSON.
+func convert[To, From Record | swap.Record](from *From) (*To, error) {
+	content, err := json.Marshal(from)
 	if err != nil {
 		return nil, err
 	}
-	var record Record
-	if err := json.Unmarshal(content, &record); err != nil {
-		return nil, fmt.Errorf("%s is not a recovery record: %w", text.Escape(path), err)
+	to := new(To)
+	if err := json.Unmarshal(content, to); err != nil {
+		return nil, fmt.Errorf("the recovery record is malformed: %w", err)
 	}
-	if record.Format != RecordFormat || record.Plan == nil {
-		return nil, fmt.Errorf("%s has format %d, and this release reads format %d", text.Escape(path), record.Format, RecordFormat)
-	}
-	return &record, nil
+	return to, nil
 }

@@ -1,4 +1,4 @@
-// Package recover rebuilds a single-member etcd data dir from what is left of a
+// Package recover rebuilds an etcd member's data dir from what is left of a
 // cluster. Import it under another name, since its own hides the builtin:
 //
 //	import etcdrecover "github.com/etcdrescue/etcdrescue/recover"
@@ -9,7 +9,7 @@
 // The package guarantees that:
 //   - sources are only read, and an in-place recovery keeps the original;
 //   - the output is complete or absent;
-//   - nothing that the sources once held is dropped without [Options.AcceptLoss];
+//   - nothing that the sources once held is dropped without consent: see [Options];
 //   - it never prints, exits or panics.
 //
 // The caller must stop etcd first, and start the release of etcd that wrote the
@@ -19,50 +19,16 @@ package recover
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"strings"
 
+	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
-	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/output/datadir"
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 )
-
-// Errors to test for with errors.Is. See also [LossError].
-var (
-	// ErrRunning means that etcd, or another process, holds the source.
-	ErrRunning = evidence.ErrRunning
-	// ErrChanged means that a source was written between reading and applying.
-	ErrChanged = evidence.ErrChanged
-	// ErrMixed means that the sources are of different clusters or histories.
-	ErrMixed = session.ErrMixed
-	// ErrOutOfReach means that no source holds the revision or index asked for.
-	ErrOutOfReach = session.ErrOutOfReach
-	// ErrOptions means that the options are wrong, or too few for these sources.
-	ErrOptions = errors.New("wrong options")
-	// ErrOutput means that the output cannot go where it was asked to.
-	ErrOutput = errors.New("cannot write there")
-	// ErrUnfinished means that an in-place swap stopped halfway. etcd refuses the
-	// dir, and [Finish], [Reset] or [Undo] completes it.
-	ErrUnfinished = errors.New("the swap is not finished, and etcd will not start until it is; nothing is lost: run the same command again")
-	// ErrNothingToUndo means that no in-place recovery has left an original here.
-	ErrNothingToUndo = errors.New("nothing to undo")
-)
-
-// LossError is a refusal: data would be lost. Nothing was written.
-type LossError struct {
-	Losses []Loss
-	// Hopeless means that nothing can be recovered, even with consent.
-	Hopeless bool
-}
-
-func (e *LossError) Error() string {
-	messages := make([]string, len(e.Losses))
-	for i, loss := range e.Losses {
-		messages[i] = loss.Message
-	}
-	return "data would be lost: " + strings.Join(messages, "; ")
-}
 
 // Config is how the package works. Its zero value will do.
 type Config struct {
@@ -75,8 +41,14 @@ type Config struct {
 	Output string
 	// Logger hears of each step. It is never given keys' values.
 	Logger *slog.Logger
-	// Progress hears of long work, one call at a time.
+	// Progress hears of long work, one call at a time. If it panics, the call that
+	// it was reporting on stops, and returns the panic as an error.
 	Progress func(Progress)
+	// EtcdVersion, if set, is the release line that wrote the sources, whatever they say.
+	EtcdVersion cluster.Version
+	// Live lets Collect read a member on which etcd is running. Such evidence can be
+	// diagnosed and exported, but not made into a data dir.
+	Live bool
 
 	beforeStep func(name string) error // lets tests fail or stop each file operation
 }
@@ -97,41 +69,103 @@ func (c Config) log() *slog.Logger {
 
 // run is the edge of the package: it reports progress, and lets no panic out.
 func run[T any](ctx context.Context, c Config, f func(context.Context) (T, error)) (result T, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// The callback runs on any goroutine and under locks, so its panic must not
+	// unwind. It stops the work as a cancellation does. Its calls never overlap.
+	var callbackErr error
+	report := func(stage string, done, total int64) {
+		if callbackErr != nil {
+			return
+		}
+		callbackErr = panics.Catch(func() error {
+			c.Progress(Progress{stage, done, total})
+			return nil
+		})
+		if callbackErr != nil {
+			cancel()
+		}
+	}
 	if c.Progress != nil {
-		ctx = progress.With(ctx, func(stage string, done, total int64) { c.Progress(Progress{stage, done, total}) })
+		ctx = progress.With(ctx, report)
 	}
 	err = panics.Catch(func() (err error) {
 		result, err = f(ctx)
 		return err
 	})
+	if callbackErr != nil {
+		var none T
+		return none, fmt.Errorf("the Progress callback panicked: %w", callbackErr)
+	}
 	return result, err
 }
 
 // Evidence is some sources, opened and checked. It is not for concurrent use.
 type Evidence struct {
-	config   Config
-	reading  *session.Session
+	config  Config
+	reading *session.Session
+	weighed
+	early *datadir.EarlyCopy
+}
+
+// weighed is the sources as one history, up to its end.
+type weighed struct {
 	timeline *session.View
-	digest   digest
-	early    earlyCopy
+	// digest observes the timeline, so its base is summed while it is checked.
+	digest *datadir.Digest
 }
 
 // Collect reads and checks the sources: data dirs, backups or archives of them.
 // The first data dir gives the survivor's identity. The caller closes the result.
 func Collect(ctx context.Context, sources []string, config Config) (*Evidence, error) {
 	e := &Evidence{config: config}
-	_, err := run(ctx, config, func(ctx context.Context) (_ struct{}, err error) {
-		if e.reading, err = session.Open(ctx, sources, session.Config{WALDir: config.WALDir, TmpDir: config.TmpDir}); err == nil {
-			e.startEarlyCopy()
-			e.timeline, err = e.reading.View(ctx, session.Options{Observer: &e.digest})
-		}
-		return struct{}{}, err
-	})
+	_, err := run(ctx, config, func(ctx context.Context) (*Evidence, error) { return e, e.collect(ctx, sources) })
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
-	config.log().InfoContext(ctx, "read the sources", "sources", len(e.reading.Sources), "etcd", e.timeline.Version.String(), "last_index", e.timeline.LastKnownIndex)
 	return e, nil
+}
+
+func (e *Evidence) collect(ctx context.Context, sources []string) (err error) {
+	c := e.config
+	e.reading, err = session.Open(ctx, sources, session.Config{WALDir: c.WALDir, TmpDir: c.TmpDir, EtcdVersion: c.EtcdVersion})
+	if err != nil {
+		return err
+	}
+	e.startEarlyCopy()
+	if err := e.weigh(ctx); err != nil {
+		return err
+	}
+	c.log().InfoContext(ctx, "read the sources", "sources", len(e.reading.Sources), "etcd", e.timeline.Version.String(), "last_index", e.timeline.LastKnownIndex)
+	return nil
+}
+
+func (e *Evidence) weigh(ctx context.Context) error {
+	digest := new(datadir.Digest)
+	timeline, err := e.reading.View(ctx, session.Options{Observer: digest})
+	if err == nil {
+		e.weighed = weighed{timeline, digest}
+	}
+	return err
+}
+
+// startEarlyCopy copies a lone source's db, which is then nearly always the base.
+func (e *Evidence) startEarlyCopy() {
+	sources := e.reading.Sources
+	if len(sources) != 1 || sources[0].DB == nil || sources[0].DB.Tree == nil {
+		return
+	}
+	out, err := disk.CheckNewFolder(e.config.Output, e.sourcePaths(), sideFiles...)
+	if err == nil {
+		e.early = datadir.StartEarlyCopy(sources[0].DB.Tree, out)
+	}
+}
+
+func (e *Evidence) sourcePaths() (paths []string) {
+	for _, s := range e.reading.Sources {
+		paths = append(paths, s.Arg, s.Dir, s.Member, s.WALDir, s.SnapDir)
+	}
+	return paths
 }
 
 // Close closes the sources and removes scratch data. Plans cannot be applied after it.
@@ -139,24 +173,16 @@ func (e *Evidence) Close() error {
 	if e.reading == nil {
 		return nil
 	}
-	e.early.drop()
+	e.early.Drop()
 	return e.reading.Close()
-}
-
-func (e *Evidence) checkUnchanged() error {
-	for _, s := range e.reading.Sources {
-		if err := s.CheckUnchanged(); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Reset turns a stopped member's data dir into a cluster of one, in place, and
 // keeps the original for [Undo]. If an earlier call was interrupted, it finishes
 // that one instead.
 func Reset(ctx context.Context, dataDir string, options Options, config Config) (_ *Record, err error) {
-	if finished, err := Finish(ctx, dataDir, config); err != nil || finished != nil && finished.Undone == "" {
+	finished, err := Finish(ctx, dataDir, config)
+	if err != nil || finished != nil && finished.Undone == "" {
 		return finished, err
 	}
 	e, err := Collect(ctx, []string{dataDir}, config)
@@ -164,9 +190,9 @@ func Reset(ctx context.Context, dataDir string, options Options, config Config) 
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
-	plan, err := e.Plan(ctx, options)
+	p, err := e.Plan(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	return plan.ApplyInPlace(ctx)
+	return p.ApplyInPlace(ctx)
 }

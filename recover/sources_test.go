@@ -85,7 +85,7 @@ func TestSeveralSources(t *testing.T) {
 		side(t, "a backup alone needs a name", func(t *testing.T) {
 			evidence := collect(t, config{}, backup)
 			_, err := evidence.Plan(t.Context(), options{})
-			expectError(t, err, etcdrecover.ErrOptions, "--name", "stale")
+			expectError(t, err, etcdrecover.ErrOptions, "Options.Name", "stale")
 			_, err = evidence.Plan(t.Context(), options{Name: "stale", KeepClusterID: true})
 			expectError(t, err, etcdrecover.ErrOptions, "only a WAL holds the cluster ID")
 			record := recovered(t, options{Name: "stale"}, backup)

@@ -7,7 +7,7 @@ import (
 )
 
 func (a *app) exportCommand() *cobra.Command {
-	var options etcdrecover.Options
+	var f dataFlags
 	var out string
 	c := &cobra.Command{
 		Use:   "export SOURCE... --out FILE",
@@ -21,13 +21,13 @@ applied and all alarms cleared. etcdutl, k3s and Talos restore from it.`,
 			if out == "" {
 				return usageError(c, "give --out FILE")
 			}
-			if err := checkCut(c, options); err != nil {
+			if err := f.check(c, sources); err != nil {
 				return err
 			}
 			return a.collect(c.Context(), sources, a.config(), func(evidence *etcdrecover.Evidence) error {
-				record, err := evidence.Export(c.Context(), out, options)
+				record, err := evidence.Export(c.Context(), out, f.Options)
 				if err != nil {
-					return err
+					return a.showIfRefusal(err)
 				}
 				return a.showRecord(record, true)
 			})
@@ -35,6 +35,6 @@ applied and all alarms cleared. etcdutl, k3s and Talos restore from it.`,
 	}
 	c.Flags().SortFlags = false
 	c.Flags().StringVar(&out, "out", "", "the `file` to write, which must not exist")
-	addDataFlags(c.Flags(), &options)
+	f.addTo(c)
 	return c
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
@@ -58,24 +59,34 @@ func (a *app) run(ctx context.Context, args []string) int {
 
 // explain gives the exit code for an error, and what to say of it.
 func explain(err error) (code int, message string) {
-	var loss *etcdrecover.LossError
+	var refusal *etcdrecover.LossError
 	switch {
+	case errors.As(err, &refusal): // before EPIPE: a refusal stays one if nobody reads its plan
+		return exitLoss, explainRefusal(err, refusal)
 	case err == nil, errors.Is(err, syscall.EPIPE):
 		return exitDone, ""
 	case errors.Is(err, errFound):
 		return exitFound, ""
-	case errors.Is(err, errShown):
-		return exitLoss, "refused, because of the loss above. Nothing was written. Name a backup or another member's data dir as a source too, or add --accept-loss."
-	case errors.As(err, &loss) && loss.Hopeless:
-		return exitLoss, fmt.Sprintf("nothing can be recovered: %s. Name a backup or another member's data dir as a source too. Nothing was written.", loss.Losses[0].Message)
-	case errors.As(err, &loss):
-		return exitLoss, "refused, because " + err.Error() + ". Nothing was written. Name a backup or another member's data dir as a source too, or add --accept-loss."
 	case errors.Is(err, etcdrecover.ErrUnfinished):
-		return exitFailed, err.Error()
-	case errors.Is(err, etcdrecover.ErrRunning):
-		return exitRunning, err.Error()
+		return exitFailed, inFlags.Replace(err.Error())
+	case errors.Is(err, etcdrecover.ErrRunning), errors.Is(err, errQuorumAlive):
+		return exitRunning, inFlags.Replace(err.Error())
 	case errors.Is(err, context.Canceled):
 		return exitFailed, "interrupted"
 	}
-	return exitFailed, err.Error()
+	return exitFailed, inFlags.Replace(err.Error())
+}
+
+// explainRefusal ends in the flag to paste. The losses themselves are on stdout.
+func explainRefusal(err error, refusal *etcdrecover.LossError) string {
+	const moreSources = "Name a backup or another member's data dir as a source too"
+	if refusal.Hopeless {
+		return fmt.Sprintf("nothing can be recovered: %s. %s. Nothing was written.", refusal.Losses[0].Message, moreSources)
+	}
+	message := fmt.Sprintf("refused, because data would be lost. Nothing was written. %s, or accept the loss with:\n--accept-loss=%s", moreSources, strings.Join(refusal.Codes(), ","))
+	others := strings.TrimSpace(strings.Replace(err.Error(), refusal.Error(), "", 1))
+	if others == "" {
+		return message
+	}
+	return inFlags.Replace(others) + "\nIt is also " + message
 }

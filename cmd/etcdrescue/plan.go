@@ -1,150 +1,127 @@
 package main
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
-
-	"github.com/mattn/go-runewidth"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
+	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
 )
 
-// errShown marks a refusal whose losses have been printed.
-var errShown = errors.New("refused")
+// mostListedMembers is more than any real cluster has.
+const mostListedMembers = 9
 
 // preview is the JSON of a run that wrote nothing.
 type preview struct {
-	Format  int                `json:"format"`
-	Refused bool               `json:"refused"`
-	Losses  []etcdrecover.Loss `json:"losses"`
-	Plan    *etcdrecover.Plan  `json:"plan,omitempty"`
+	Format      int                     `json:"format"`
+	Refused     bool                    `json:"refused"`
+	Losses      []etcdrecover.Loss      `json:"losses"`
+	LossSummary etcdrecover.LossSummary `json:"loss_summary,omitzero"`
+	Plan        *etcdrecover.Plan       `json:"plan,omitempty"`
 }
 
-func (a *app) showPreview(plan *etcdrecover.Plan, f recoverFlags) (err error) {
-	refused := plan.Refusal() != nil
+// showPreview prints a plan that is not applied, and then the last words, if any.
+func (a *app) showPreview(plan *etcdrecover.Plan, lastWords string) error {
+	shown := withoutRandomIDs(plan)
 	if a.format.isJSON {
-		err = writeJSON(a.out, preview{etcdrecover.RecordFormat, refused, plan.Losses, plan})
-	} else {
-		a.out.plan(plan)
+		return writeJSON(a.out, preview{etcdrecover.RecordFormat, plan.Refusal() != nil, plan.Losses, plan.LossSummary, shown})
 	}
-	switch {
-	case refused:
-		return errShown
-	case err != nil:
-	case f.inPlace:
-		_, err = plan.DataDir()
-	case f.out != "":
-		err = plan.Check(f.out)
-	}
-	if err == nil && !a.format.isJSON {
-		a.out.paragraph("\nThis was a dry run. Nothing was written.")
-	}
-	return err
-}
-
-func (a *app) showRecord(record *etcdrecover.Record, withPlan bool) error {
-	if a.format.isJSON {
-		return writeJSON(a.out, record)
-	}
-	if withPlan {
-		a.out.plan(record.Plan)
-	}
-	wrote := text.Escape(record.Output)
-	if record.Original != nil {
-		wrote += "; the original is kept there as " + record.Original.Member
-	}
-	a.out.field("Wrote", wrote)
-	a.out.line("")
-	for i, step := range record.NextSteps {
-		a.out.hanging(fmt.Sprintf("%d. ", i+1), step.Text)
-		for _, command := range step.Commands {
-			a.out.command(5, command)
+	a.out.plan(shown, func(p *printer) {
+		if lastWords != "" {
+			p.paragraph("\n" + lastWords)
 		}
+	})
+	return nil
+}
+
+// withoutRandomIDs sets the IDs that another run would not use to zero, for unknown.
+func withoutRandomIDs(plan *etcdrecover.Plan) *etcdrecover.Plan {
+	shown := *plan
+	if len(plan.Members) > 0 { // a whole cluster's IDs follow from the data
+		return &shown
+	}
+	if plan.ClusterID != plan.OldClusterID {
+		shown.ClusterID = 0
+	}
+	if plan.Member.ID != plan.OldMemberID {
+		shown.Member.ID = 0
+	}
+	return &shown
+}
+
+// showRefusal prints a refusal that came without a plan.
+func (a *app) showRefusal(refusal *etcdrecover.LossError) error {
+	if a.format.isJSON {
+		return writeJSON(a.out, preview{Format: etcdrecover.RecordFormat, Refused: true, Losses: refusal.Losses, LossSummary: refusal.Summary})
+	}
+	if !refusal.Hopeless {
+		a.out.sections(append(summarySections(refusal.Summary), lossSections(refusal.Losses)...), mostReportLines-refusalLines)
 	}
 	return nil
 }
 
-func (p *printer) plan(plan *etcdrecover.Plan) {
-	if plan.Advice != "" {
-		p.paragraph(plan.Advice + "\n")
+func (a *app) showRecord(record *etcdrecover.Record, withPlan bool) error {
+	switch {
+	case a.format.isJSON:
+		return writeJSON(a.out, record)
+	case withPlan:
+		a.out.plan(record.Plan, func(p *printer) { p.outcome(record) })
+	default:
+		a.out.outcome(record)
 	}
-	var found []string
-	for _, s := range plan.Sources {
-		found = append(found, s.Name+unlessZero(s.LastIndex, ", up to entry %d")+unlessZero(s.LastTerm, " of term %d"))
-	}
-	found[0] += " (etcd " + plan.Version.String() + ")"
-	p.field("Found", found...)
-	p.field("Base", append([]string{describeBase(plan.Base)}, plan.Base.Why...)...)
-	p.field("Tail", describeTail(plan.Tail)...)
-	p.field("Keeps", describeKept(plan))
-	if plan.Member.ID != 0 {
-		p.field("Member", describeIdentity(plan))
-	}
-	if len(plan.Removed) > 0 {
-		p.field("Removes", text.List(memberNames(plan.Removed), 9))
-	}
-	for _, alarm := range plan.ClearedAlarms {
-		p.field("Clears", fmt.Sprintf("the %s alarm of member %s, after the tail", alarm.Type, alarm.Member))
-	}
-	for _, warning := range plan.Warnings {
-		p.field("Warning", warning)
-	}
-	for _, loss := range plan.Losses {
-		p.field("LOSS", describeLoss(loss)...)
-	}
+	return nil
 }
 
-func describeBase(b etcdrecover.Base) string {
-	how := map[string]string{
-		"previous-commit": "the commit before the last of ", "refilled-db": "a mended copy of ",
-		"carved-db": "what could be carved from ", "rewound-db": "the history in ",
-	}[b.Kind]
-	if b.Kind == "whole-log" {
-		return "an empty db, since the log holds every write that the cluster ever made"
+func (p *printer) outcome(record *etcdrecover.Record) {
+	wrote := text.Escape(record.Output)
+	if record.Original != nil {
+		wrote += "; the original is kept there as " + record.Original.Member
 	}
-	return fmt.Sprintf("%s%s, at entry %d and revision %d", how, b.Name, b.Index, b.Revision)
-}
-
-func describeTail(t etcdrecover.Tail) []string {
-	if t.First > t.Last {
-		return []string{"none: the base holds it all"}
-	}
-	applied := "which etcd applies at its first start"
-	if t.AppliedOffline != "" {
-		applied = "applied here, because " + t.AppliedOffline
-	}
-	lines := []string{text.Range("entry", t.First, t.Last) + " of the log, " + applied}
-	if n := len(t.Uncommitted); n > 0 {
-		lines = append(lines, "these entries are kept, though past the stored commit index:")
-		lines = append(lines, describeEntries(t.Uncommitted, 3)...)
-	}
-	return lines
-}
-
-func describeEntries(entries []etcdrecover.Entry, most int) (lines []string) {
-	for _, e := range entries[:min(len(entries), most)] {
-		request := e.Request
-		if _, writes, found := strings.Cut(request, " then "); found && strings.HasPrefix(request, "if ") {
-			request = "if ... then " + writes
+	p.field("Wrote", wrote)
+	p.line("")
+	for i, step := range record.NextSteps {
+		p.hanging(fmt.Sprintf("%d. ", i+1), step.Text)
+		for _, command := range step.Commands {
+			p.command(5, command)
 		}
-		lines = append(lines, runewidth.Truncate(fmt.Sprintf("  %d: %s", e.Index, request), defaultWidth-labelWidth-1, "..."))
 	}
-	if len(entries) > most {
-		lines = append(lines, fmt.Sprintf("  and %d more; -w json lists them all", len(entries)-most))
+}
+
+// refusalLines is the most that the message of a refusal takes on stderr.
+const refusalLines = 6
+
+// plan prints a plan and then its ending, in mostReportLines together. It opens with
+// what a person must decide on, and only details give way.
+func (p *printer) plan(plan *etcdrecover.Plan, ending func(*printer)) {
+	advice := func(p *printer) {
+		if plan.Advice != "" {
+			p.paragraph(plan.Advice + "\n")
+		}
 	}
-	return lines
+	room := mostReportLines - p.countLines(advice) - max(p.countLines(ending), refusalLines)
+	advice(p)
+	p.sections(slices.Concat(
+		[]section{sectionOf("Keeps", always, describeKept(plan))},
+		cutSections(plan),
+		planLossSections(plan),
+		warningSections(plan.Warnings),
+		originSections(plan),
+		identitySections(plan),
+	), room)
+	ending(p)
 }
 
 func describeKept(plan *etcdrecover.Plan) string {
-	kept := fmt.Sprintf("revision %d with its history%s; %s", plan.Revision, unlessZero(plan.Compacted, " from %d"), text.Count(plan.Leases, "lease"))
+	history := " with its history" + unlessZero(plan.Compacted, " from %d")
 	if plan.Compacted == plan.Revision {
-		kept = fmt.Sprintf("revision %d, with no older ones; %s", plan.Revision, text.Count(plan.Leases, "lease"))
+		history = ", with no older ones"
 	}
-	if plan.Users+plan.Roles > 0 {
+	kept := fmt.Sprintf("revision %d%s; %s", plan.Revision, history, text.Count(plan.Leases, "lease"))
+	if plan.Users+plan.Roles > 0 || plan.Options.DisableAuth {
 		kept += fmt.Sprintf("; %s and %s, auth %s", text.Count(plan.Users, "user"), text.Count(plan.Roles, "role"), onOrOff(plan.AuthEnabled))
 	}
 	if plan.KeepsV2 {
@@ -153,33 +130,142 @@ func describeKept(plan *etcdrecover.Plan) string {
 	return kept
 }
 
+func cutSections(plan *etcdrecover.Plan) (sections []section) {
+	cut := plan.Cut
+	if cut == nil {
+		return nil
+	}
+	if asked := plan.Options.ToTime; !asked.IsZero() {
+		moment := clock.Moment{Time: asked, Revision: cut.Revision, Latest: cut.LatestRevision, Before: cut.RevisionTime, After: cut.NextTime}
+		sections = append(sections, sectionOf("Time", always, moment.String()))
+	}
+	dropped := "no later write to a key"
+	if cut.DroppedWrites > 0 {
+		revisions := text.Range("revision", cut.Revision+1, cut.Revision+cut.DroppedWrites)
+		dropped = fmt.Sprintf("%s, as you asked: %s", text.Count(cut.DroppedWrites, "later write"), revisions)
+	}
+	return append(sections, sectionOf("Drops", always, dropped))
+}
+
+func planLossSections(plan *etcdrecover.Plan) []section {
+	switch {
+	case len(plan.Losses) > 0:
+		return append(summarySections(plan.LossSummary), lossSections(plan.Losses)...)
+	case plan.Cut == nil:
+		return []section{sectionOf("Lost", always, "nothing that the sources hold")}
+	}
+	return nil
+}
+
+func warningSections(warnings []string) (sections []section) {
+	// A flood of warnings must leave room for the base and the tail.
+	const mostImportant = 4
+	for i, warning := range warnings {
+		rank := important
+		if i >= mostImportant {
+			rank = useful
+		}
+		sections = append(sections, sectionOf("Warning", rank, clip(warning, 5)))
+	}
+	return sections
+}
+
+// originSections say where the data comes from.
+func originSections(plan *etcdrecover.Plan) []section {
+	const mostSources, mostReasons = 5, 5
+	var found []string
+	for _, s := range plan.Sources {
+		found = append(found, s.Name+unlessZero(s.LastIndex, ", up to entry %d")+unlessZero(s.LastTerm, " of term %d"))
+	}
+	sources := sectionOf("Found", always, found[0]+" (etcd "+plan.Version.String()+")")
+	sources.add(background, clipList(found[1:], mostSources-1)...)
+
+	base := sectionOf("Base", important, describeBase(plan.Base))
+	base.add(background, clipList(plan.Base.Why, mostReasons)...)
+
+	tail := sectionOf("Tail", important, describeTail(plan.Tail))
+	if len(plan.Tail.Uncommitted) > 0 {
+		tail.add(example, describeEntries("these entries are kept, though past the stored commit index:", plan.Tail.Uncommitted, 3))
+	}
+	return []section{sources, base, tail}
+}
+
+// clipList returns the first texts, and a count of the others.
+func clipList(texts []string, most int) (first []string) {
+	for _, t := range texts[:min(len(texts), most)] {
+		first = append(first, clip(t, 4))
+	}
+	if len(texts) > most {
+		first = append(first, fmt.Sprintf("and %d more", len(texts)-most))
+	}
+	return first
+}
+
+func describeBase(b etcdrecover.Base) string {
+	if b.Kind == "whole-log" {
+		return "an empty db, since the log holds every write that the cluster ever made"
+	}
+	how := map[string]string{
+		"previous-commit": "the commit before the last of ", "refilled-db": "a repaired copy of ",
+		"carved-db": "what could be salvaged from ", "rewound-db": "the history in ",
+	}[b.Kind]
+	return fmt.Sprintf("%s%s, at entry %d and revision %d", how, b.Name, b.Index, b.Revision)
+}
+
+func describeTail(t etcdrecover.Tail) string {
+	if t.First > t.Last {
+		return "none: the base holds it all"
+	}
+	applied := "which etcd applies at its first start"
+	if t.AppliedOffline != "" {
+		applied = "applied here, because " + t.AppliedOffline
+	}
+	return text.Range("entry", t.First, t.Last) + " of the log, " + applied
+}
+
+func identitySections(plan *etcdrecover.Plan) (sections []section) {
+	if plan.Member.Name != "" { // an export has no identity
+		sections = append(sections, sectionOf("Member", always, describeIdentity(plan)))
+	}
+	if len(plan.Removed) > 0 {
+		sections = append(sections, sectionOf("Removes", important, text.List(memberNames(plan.Removed), mostListedMembers)))
+	}
+	var alarms []string
+	for _, alarm := range plan.ClearedAlarms {
+		alarms = append(alarms, fmt.Sprintf("the %s alarm of member %s", alarm.Type, alarm.Member))
+	}
+	if len(alarms) > 0 {
+		sections = append(sections, sectionOf("Clears", useful, text.List(alarms, 3)+", after the tail"))
+	}
+	return sections
+}
+
 func describeIdentity(plan *etcdrecover.Plan) string {
+	who := text.Escape(plan.Member.Name)
+	if plan.Member.ID != 0 {
+		who = membership.Label(plan.Member)
+	}
+	role := "the only voter"
+	if len(plan.Members) > 1 {
+		role = fmt.Sprintf("one of the %d voters", len(plan.Members))
+	}
 	which := "a new cluster"
-	if plan.ClusterID == plan.OldClusterID {
+	if plan.Options.KeepClusterID {
 		which = "the same cluster"
 	}
-	return fmt.Sprintf("%s at %s, the only voter of %s (%s)", membership.Label(plan.Member), text.Escape(strings.Join(plan.Member.PeerURLs, ",")), which, plan.ClusterID)
+	if plan.ClusterID != 0 {
+		which += " (" + plan.ClusterID.String() + ")"
+	}
+	return fmt.Sprintf("%s at %s, %s of %s", who, clip(text.Escape(strings.Join(plan.Member.PeerURLs, ",")), 1), role, which)
 }
 
 func memberNames(members []cluster.Member) (names []string) {
 	for _, m := range members {
-		if names = append(names, membership.Label(m)); m.IsLearner {
-			names[len(names)-1] = "learner " + membership.Label(m)
+		name := membership.Label(m)
+		if m.IsLearner {
+			name = "learner " + name
 		}
+		names = append(names, name)
 	}
 	return names
-}
-
-func describeLoss(loss etcdrecover.Loss) []string {
-	lines := []string{loss.Message}
-	if loss.FirstRevision > 0 && loss.LastRevision == 0 {
-		lines = append(lines, fmt.Sprintf("any revision from %d on is lost", loss.FirstRevision))
-	}
-	if len(loss.Keys) > 0 {
-		lines = append(lines, "keys known to be affected: "+text.List(loss.Keys, 8))
-	}
-	if len(loss.LeftOut) > 0 {
-		lines = append(append(lines, "still readable, to redo by hand:"), describeEntries(loss.LeftOut, 5)...)
-	}
-	return lines
 }

@@ -8,61 +8,54 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
 )
 
 type recoverFlags struct {
-	etcdrecover.Options
+	dataFlags
 	out                  string
 	inPlace, dryRun, yes bool
-}
-
-// addDataFlags adds the flags that say which data to keep.
-func addDataFlags(flags *pflag.FlagSet, o *etcdrecover.Options) {
-	flags.BoolVar(&o.AcceptLoss, "accept-loss", false, "go on although the plan lists a loss")
-	flags.BoolVar(&o.DropUncommitted, "drop-uncommitted", false, "leave out entries past the stored commit index")
-	flags.Int64Var(&o.ToRevision, "to-revision", 0, "go back to this `revision`")
-	flags.Uint64Var(&o.ToIndex, "to-index", 0, "go back to this raft `index`")
-	flags.Uint64Var(&o.BumpRevision, "bump-revision", 0, "raise the revision by `N`; needs --mark-compacted")
-	flags.BoolVar(&o.MarkCompacted, "mark-compacted", false, "mark all older revisions as compacted")
-	flags.BoolVar(&o.Compact, "compact", false, "drop the keys' history")
-}
-
-// checkCut refuses a zero, which the library reads as "no cut".
-func checkCut(c *cobra.Command, o etcdrecover.Options) error {
-	if c.Flags().Changed("to-revision") && o.ToRevision == 0 || c.Flags().Changed("to-index") && o.ToIndex == 0 {
-		return usageError(c, "--to-revision and --to-index count from 1")
-	}
-	return o.Validate()
+	client               clientv3.ConfigSpec
 }
 
 func (a *app) recoverCommand() *cobra.Command {
 	var f recoverFlags
 	c := &cobra.Command{
 		Use:   "recover SOURCE... (--out DIR | --in-place)",
-		Short: "Rebuild a data dir for a cluster of one",
+		Short: "Rebuild a data dir on which etcd starts",
 		Long: `Rebuild a data dir on which etcd starts as a cluster of one, with every write
 that the sources still hold. The first data dir gives the member's identity.
 If anything would be lost, it says what, writes nothing and exits with 3.
 
+With --initial-cluster, it writes one member of a whole new cluster instead.
+Run it once for each --name, on the same sources.
+
 If the other voters still have a quorum, do not recover: remove this member,
-wipe its data dir and add it again.`,
+wipe its data dir and add it again. With --endpoints it asks them first, and
+exits with 4 if they have one.`,
 		Example: `  etcdrescue recover /var/lib/etcd --dry-run
   etcdrescue recover /var/lib/etcd --out /var/lib/etcd-new
   etcdrescue recover /var/lib/etcd backup.db --in-place
-  etcdrescue recover /var/lib/etcd --to-revision 4711 --out before-the-delete`,
+  etcdrescue recover /var/lib/etcd --to-revision 4711 --out before-the-delete
+  etcdrescue recover backup.db --out /var/lib/etcd-new --name a \
+    --initial-cluster a=http://a:2380,b=http://b:2380,c=http://c:2380`,
 		Args: takes(1, -1),
 		RunE: func(c *cobra.Command, sources []string) error {
-			if f.inPlace && c.Flags().Changed("out") || !f.inPlace && f.out == "" && !f.dryRun {
+			hasBothTargets := f.inPlace && c.Flags().Changed("out")
+			hasNoTarget := !f.inPlace && f.out == "" && !f.dryRun
+			if hasBothTargets || hasNoTarget {
 				return usageError(c, "give either --out DIR or --in-place, or --dry-run to see the plan")
 			}
-			if err := checkCut(c, f.Options); err != nil {
+			if err := f.check(c, sources); err != nil {
 				return err
 			}
-			return a.recover(c.Context(), sources, f)
+			if err := a.checkClientFlags(c, &f.client); err != nil {
+				return err
+			}
+			return a.recover(c.Context(), sources, &f)
 		},
 	}
 	flags := c.Flags()
@@ -73,30 +66,39 @@ wipe its data dir and add it again.`,
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask before --in-place")
 	flags.StringVar(&f.Name, "name", "", "the member's `name` (default: as it was)")
 	flags.StringSliceVar(&f.PeerURLs, "initial-advertise-peer-urls", nil, "the member's peer `URLs` (default: as they were)")
+	flags.StringVar(&f.InitialCluster, "initial-cluster", "", "all `members` of a whole new cluster, as NAME=URL,NAME=URL")
+	flags.StringVar(&f.InitialClusterToken, "initial-cluster-token", "", "a `token` that gives that cluster another ID")
 	flags.BoolVar(&f.KeepClusterID, "keep-cluster-id", false, "keep the cluster ID; old peers exit when they reach this member")
-	addDataFlags(flags, &f.Options)
+	f.addTo(c)
 	flags.BoolVar(&f.Defrag, "defrag", false, "drop the db's free pages")
 	flags.BoolVar(&f.DropV2, "drop-v2", false, "drop user v2 keys, which etcd 3.6 refuses")
+	addClientFlags(c, &f.client, "refuse if a member at one of these `URLs` has a quorum")
 	return c
 }
 
 func (a *app) config() etcdrecover.Config {
-	return etcdrecover.Config{WALDir: a.reading.WALDir, TmpDir: a.reading.TmpDir}
+	return etcdrecover.Config{WALDir: a.reading.WALDir, TmpDir: a.reading.TmpDir, EtcdVersion: a.reading.EtcdVersion}
 }
 
 // collect opens the sources for the length of use.
 func (a *app) collect(ctx context.Context, sources []string, config etcdrecover.Config, use func(*etcdrecover.Evidence) error) error {
 	evidence, err := etcdrecover.Collect(ctx, sources, config)
-	if err == nil {
-		err = errors.Join(use(evidence), evidence.Close())
+	if err != nil {
+		return err
 	}
-	if refusal := (*etcdrecover.LossError)(nil); errors.As(err, &refusal) && a.format.isJSON {
-		return errors.Join(err, writeJSON(a.out, preview{Format: etcdrecover.RecordFormat, Refused: true, Losses: refusal.Losses}))
+	return errors.Join(use(evidence), evidence.Close())
+}
+
+// showIfRefusal passes an error on, after it has printed any losses in it.
+func (a *app) showIfRefusal(err error) error {
+	var refusal *etcdrecover.LossError
+	if errors.As(err, &refusal) {
+		return errors.Join(err, a.showRefusal(refusal))
 	}
 	return err
 }
 
-func (a *app) recover(ctx context.Context, sources []string, f recoverFlags) error {
+func (a *app) recover(ctx context.Context, sources []string, f *recoverFlags) error {
 	if f.out != "" {
 		if err := etcdrecover.CheckOutput(f.out, sources); err != nil {
 			return err
@@ -110,27 +112,57 @@ func (a *app) recover(ctx context.Context, sources []string, f recoverFlags) err
 			return err
 		}
 	}
+	alive, err := a.askEndpoints(ctx, &f.client)
+	if err != nil {
+		return err
+	}
+	if len(alive) > 0 && f.InitialCluster == "" { // no plan can change that
+		return refuseBeside(alive, 0)
+	}
+
 	config := a.config()
-	if rewrites := f.Defrag || f.Compact || f.BumpRevision > 0; !f.dryRun && !rewrites {
+	rewritesDB := f.Defrag || f.Compact || f.MarkCompacted
+	if !f.dryRun && !rewritesDB {
 		config.Output = f.out
 	}
 	return a.collect(ctx, sources, config, func(evidence *etcdrecover.Evidence) error {
 		plan, err := evidence.Plan(ctx, f.Options)
 		if err != nil {
+			return a.showIfRefusal(err)
+		}
+		if err := refuseBeside(alive, plan.ClusterID); err != nil {
 			return err
 		}
-		if plan.Refusal() != nil || f.dryRun {
-			return a.showPreview(plan, f)
-		}
-		if f.inPlace {
-			return a.recoverInPlace(ctx, plan, f.yes)
-		}
-		record, err := plan.Apply(ctx, f.out)
-		if err != nil {
-			return err
-		}
-		return a.showRecord(record, true)
+		return a.carryOut(ctx, plan, f)
 	})
+}
+
+func (a *app) carryOut(ctx context.Context, plan *etcdrecover.Plan, f *recoverFlags) error {
+	switch {
+	case plan.Refusal() != nil:
+		return errors.Join(plan.Refusal(), a.showPreview(plan, ""))
+	case f.dryRun:
+		return a.dryRun(plan, f)
+	case f.inPlace:
+		return a.recoverInPlace(ctx, plan, f.yes)
+	}
+	record, err := plan.Apply(ctx, f.out)
+	if err != nil {
+		return err
+	}
+	return a.showRecord(record, true)
+}
+
+func (a *app) dryRun(plan *etcdrecover.Plan, f *recoverFlags) (err error) {
+	if f.inPlace {
+		_, err = plan.DataDir()
+	} else if f.out != "" {
+		err = plan.Check(f.out)
+	}
+	if err != nil {
+		return errors.Join(err, a.showPreview(plan, ""))
+	}
+	return a.showPreview(plan, "This was a dry run. Nothing was written.")
 }
 
 // finishInterrupted reports whether it completed an earlier recovery.
@@ -157,7 +189,7 @@ func (a *app) recoverInPlace(ctx context.Context, plan *etcdrecover.Plan, yes bo
 		return err
 	}
 	if !yes {
-		a.messages.plan(plan)
+		a.messages.plan(plan, func(*printer) {})
 		if err := a.ask(ctx, "Replace the member folder of "+text.Escape(dir)+"? The original is kept beside it."); err != nil {
 			return err
 		}

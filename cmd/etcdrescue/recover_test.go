@@ -17,7 +17,7 @@ func TestRecoverSaysItAllOnOneScreen(t *testing.T) {
 	execute(t, "recover", packedDir(), "--out", out, "--dry-run").exits(exitDone).says("Nothing was written")
 	expectEmpty(t, filepath.Dir(out))
 	o := execute(t, "recover", packedDir(), "--out", out).exits(exitDone).says(
-		"do not recover", "Removes b (", "Keeps revision 10", "put /last-write", "etcd --name a --data-dir "+out, "etcdctl member add b --learner",
+		"do not recover", "Removes b (", "Keeps revision 10", "put /last-write", "etcd --name a --data-dir "+out, "member add b --learner",
 	).omits("acknowledged, and only in the WAL")
 	if lines := strings.Count(o.stdout, "\n"); lines > 30 {
 		t.Errorf("%d lines:\n%s", lines, o.stdout)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"os"
 	"time"
 
@@ -9,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/output/report"
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
@@ -35,7 +35,7 @@ members, but holds no values and loads nothing from the network.`,
 				if err != nil {
 					return err
 				}
-				if err := savePage(page, path); err != nil {
+				if err := disk.WriteFile(path, func(file *os.File) error { return page.Write(file) }); err != nil {
 					return err
 				}
 				if a.format.isJSON {
@@ -50,15 +50,4 @@ members, but holds no values and loads nothing from the network.`,
 	}
 	c.Flags().StringVar(&out, "out", "", "the `file` to write, which must not exist")
 	return c
-}
-
-func savePage(page *report.Page, path string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(page.Write(file), file.Close()); err != nil {
-		return errors.Join(err, os.Remove(path))
-	}
-	return nil
 }

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package recover
+package swap
 
 import (
 	"errors"
@@ -12,11 +12,3 @@ import (
 func exchange(_, _ string) error { return errors.ErrUnsupported }
 
 func isOpenElsewhere(*os.File) bool { return false }
-
-func clone(_, _ *os.File) bool { return false }
-
-func startWriteBack(*os.File, int64, int64) {}
-
-func createUnnamed(string) (*os.File, error) { return nil, errors.ErrUnsupported }
-
-func giveName(*os.File, string) error { return errors.ErrUnsupported }

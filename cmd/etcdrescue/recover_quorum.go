@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/input/quorum"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+)
+
+// errQuorumAlive refuses a recovery that would put a second cluster beside a working one.
+var errQuorumAlive = errors.New("refused, because a quorum is alive")
+
+// askEndpoints returns the endpoints that have a quorum. Without --endpoints it
+// contacts nobody.
+func (a *app) askEndpoints(ctx context.Context, spec *clientv3.ConfigSpec) (alive []quorum.Answer, err error) {
+	if len(spec.Endpoints) == 0 {
+		return nil, nil
+	}
+	report, err := quorum.Ask(ctx, spec)
+	if errors.Is(err, quorum.ErrLogin) { // only a cluster with a quorum gets as far as a login
+		return nil, fmt.Errorf("%w: %w. Nothing was written", errQuorumAlive, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w\nThat does not show that the quorum is lost. If every member is stopped, leave out --endpoints", err)
+	}
+	for _, answer := range report.Answers {
+		if answer.HasQuorum {
+			alive = append(alive, answer)
+		}
+	}
+	if len(alive) == 0 {
+		a.say(report.Describe(0))
+	}
+	return alive, nil
+}
+
+// refuseBeside allows only the quorum of the whole cluster that is being built, if
+// any: its last member may come after the others have started. A cluster that is not
+// the sources' counts too, since it is most often an earlier recovery of them.
+func refuseBeside(alive []quorum.Answer, building cluster.ID) error {
+	for _, answer := range alive {
+		if building == 0 || answer.ClusterID != building {
+			return fmt.Errorf("%w: %s serves cluster %s at revision %d. A recovery would make a second cluster beside it. Nothing was written. "+
+				"Run \"etcdrescue doctor\" with the same sources and --endpoints for the cure that fits",
+				errQuorumAlive, text.Escape(answer.URL), answer.ClusterID, answer.Revision)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,100 @@
+package swap
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+)
+
+// RecordFormat is the version of a stored [Record].
+const RecordFormat = 1
+
+// Record is the stored form of package recover's Record, which explains the fields.
+// What a swap does not need passes through as it is, fields of later releases too.
+type Record struct {
+	Format         int             `json:"format"`
+	Time           time.Time       `json:"time"`
+	Output         string          `json:"output"`
+	File           string          `json:"record_file,omitempty"`
+	Plan           json.RawMessage `json:"plan"`
+	AcceptedLosses []string        `json:"accepted_losses,omitempty"`
+	Original       *Original       `json:"original,omitempty"`
+	NextSteps      json.RawMessage `json:"next_steps"`
+	Undone         string          `json:"undone,omitempty"`
+}
+
+// Original is where a swap keeps what it replaced.
+type Original struct {
+	Member string     `json:"member"`
+	WALDir string     `json:"wal_dir,omitempty"`
+	WAL    string     `json:"wal,omitempty"`
+	Files  *SideFiles `json:"files,omitempty"`
+}
+
+// SideFiles holds the files that k3s keeps beside the member folder. A nil one is absent.
+type SideFiles struct {
+	Name      []byte `json:"name"`
+	Tombstone []byte `json:"tombstone"`
+}
+
+// RecordName names the record of a data dir's nth recovery. All else that the
+// recovery leaves has the same number.
+func RecordName(n int) string { return fmt.Sprintf("etcdrescue-recovery-%d.json", n) }
+
+var numbered = regexp.MustCompile(`^(?:etcdrescue-recovery|member\.before|member\.undone|wal\.before|wal\.undone)-(\d{1,9})\b`)
+
+// numberOf returns the number of the recovery that has left a name, or zero.
+func numberOf(name string) int {
+	match := numbered.FindStringSubmatch(name)
+	if match == nil {
+		return 0
+	}
+	n, _ := strconv.Atoi(match[1]) // at most nine digits
+	return n
+}
+
+// lastNumber returns the highest number in use in the folders.
+func lastNumber(dirs ...string) (last int) {
+	for _, dir := range dirs {
+		entries, _ := os.ReadDir(dir) // no folder, no numbers
+		for _, e := range entries {
+			last = max(last, numberOf(e.Name()))
+		}
+	}
+	return last
+}
+
+// StoreIn stores the record in dir, under the name that its File ends in.
+func (r *Record) StoreIn(steps *disk.Steps, dir string) {
+	content, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		steps.Do("encoding the record", func() error { return err })
+	}
+	steps.Replace(filepath.Join(dir, filepath.Base(r.File)), append(content, '\n'))
+}
+
+// ReadRecord reads a stored record.
+func ReadRecord(path string) (*Record, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var r Record
+	if err := json.Unmarshal(content, &r); err != nil {
+		return nil, fmt.Errorf("%s is not a recovery record: %w", text.Escape(path), err)
+	}
+	if r.Format != RecordFormat {
+		return nil, fmt.Errorf("%s has format %d, and this release reads format %d", text.Escape(path), r.Format, RecordFormat)
+	}
+	if len(r.Plan) == 0 || r.Plan[0] != '{' {
+		return nil, fmt.Errorf("%s is not a recovery record: it has no plan", text.Escape(path))
+	}
+	return &r, nil
+}

@@ -1,0 +1,118 @@
+package recover
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/output/datadir"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// planContent says what goes into the db and the WAL, given the state after the tail.
+func (w *work) planContent(state *replay.Result, isOffline, isSnapshot bool) {
+	t := w.cut
+	w.member.CurrentTerm = highestTerm(t)
+	w.isDisputed = len(state.Caveats) > 0
+	w.final = w.dataAt(t.End, reshape(state.Store, w.options))
+	w.final.ClusterVersion = latestClusterVersion(t, state.Store)
+
+	var added []store.Ref
+	if isOffline {
+		w.member.Data, added = w.final, state.Added
+	} else {
+		w.member.Data = w.dataAt(t.Base.Index, t.Base.Store)
+		// The entries that set it are not carried.
+		w.member.ClusterVersion = w.final.ClusterVersion
+		w.member.Tail = t.Log.Between(w.member.Index, t.End)
+	}
+	if t.Base.Tree != nil && !isSnapshot && !w.options.dropsFreePages() {
+		w.member.Original = &datadir.Original{Tree: t.Base.Tree, Added: added, Records: w.baseDigest, Early: w.early}
+	}
+}
+
+func (w *work) dataAt(index uint64, s *store.Store) datadir.Data {
+	t := w.cut
+	index = max(index, 1) // etcd hangs on a snapshot at index 0, and entry 1 only adds a member
+	return datadir.Data{
+		Store: s, Swept: isSwept(t.Base) && s.Compacted == t.Base.Store.Compacted,
+		Index: index, Term: cmp.Or(t.Log.TermAt(index), t.Log.TermAt(index+1), w.member.CurrentTerm),
+		Version: t.Version,
+	}
+}
+
+// isSwept reports whether the base holds no record that its compaction removes.
+func isSwept(base *session.Base) bool {
+	stated := base.Store.Buckets.State()
+	isSalvaged := base.Kind == session.Carved || base.Kind == session.Refilled
+	return !isSalvaged && !stated.CompactionPending && stated.Compacted == base.Store.Compacted
+}
+
+// highestTerm looks at every source, so that the term never goes down.
+func highestTerm(t *session.View) uint64 {
+	term := max(t.Log.Term, t.Base.Term, 1)
+	for _, s := range t.Sources {
+		term = max(term, s.DB.State().Term)
+		for _, snap := range s.Snaps {
+			term = max(term, snap.NameTerm)
+		}
+	}
+	return term
+}
+
+// latestClusterVersion is the db's, unless the tail has raised it.
+func latestClusterVersion(t *session.View, s *store.Store) string {
+	stored := string(s.Buckets[db.ClusterBucket][db.ClusterVersionKey])
+	logged, _ := t.Members.At(t.End)
+	if stored == "" || cluster.ParseVersion(logged.ClusterVersion) > cluster.ParseVersion(stored) {
+		return logged.ClusterVersion
+	}
+	return stored
+}
+
+// reshape bumps, compacts and switches auth off.
+func reshape(s *store.Store, o Options) *store.Store {
+	s = s.Clone()
+	if o.BumpRevision > 0 {
+		s = s.With([]store.Ref{store.Marker(db.Revision{Main: s.Revision + int64(o.BumpRevision)})})
+	}
+	if o.MarkCompacted || o.Compact && s.Revision > 1 {
+		s.Compacted = s.Revision
+	}
+	if o.DisableAuth {
+		s.Buckets[db.AuthBucket][db.AuthEnabledKey] = []byte{0}
+	}
+	return s
+}
+
+// baseDigest sums the base's records. Those of the timeline's own base were summed
+// while it was checked.
+func (w *work) baseDigest(ctx context.Context) (datadir.Digest, error) {
+	base := w.cut.Base
+	if base != w.timeline.Base {
+		return datadir.DigestOf(ctx, base.Store)
+	}
+	err := w.timeline.Observe(ctx, &replay.Result{Store: base.Store})
+	return *w.digest, err
+}
+
+// dbRoom is about how much space the db takes.
+func (w *work) dbRoom() int64 {
+	const smallBuckets = 1 << 20
+	size := w.member.Store.Bytes
+	if w.member.Copies() {
+		return size + smallBuckets
+	}
+	if report := w.cut.Base.Report; report != nil { // free pages are not written
+		size -= w.cut.Base.Store.Bytes - report.Check.UsedBytes
+	}
+	return size + size/4 + smallBuckets // records seldom fill a page to its end
+}
+
+// logRoom is about how much space the WAL takes.
+func (w *work) logRoom() int64 {
+	return w.cut.Log.Bytes(w.member.Index, w.cut.End) + datadir.LogReserve
+}
