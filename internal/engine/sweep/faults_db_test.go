@@ -11,6 +11,8 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/fixtures/oracle"
+	"github.com/etcdrescue/etcdrescue/fixtures/scene"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
@@ -99,8 +101,8 @@ var dbFaults = []fault{
 	{name: "a zeroed branch", base: session.Carved, losses: "db-carved", damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 4096) // leaves no previous commit
 		sc.layout(t).Buckets[db.KeyBucket].Zero(t)
-	}, check: func(t *testing.T, sc *staged, o *outcome) {
-		if !slices.Equal(o.history, sc.history) {
+	}, check: func(t *testing.T, sc *staged, o *oracle.Outcome) {
+		if !slices.Equal(o.History, sc.history) {
 			t.Error("not every record was carved")
 		}
 	}},
@@ -114,10 +116,10 @@ var dbFaults = []fault{
 	{name: "a zeroed leaf that the log does not hold", losses: "revisions-lost tail-uncertain", damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 4096) // leaves no stale copy
 		sc.layout(t).Record(t, "/old/030").Leaf.Zero(t)
-	}, check: func(t *testing.T, sc *staged, o *outcome) {
-		lost := slices.DeleteFunc(slices.Clone(sc.history), func(c change) bool { return slices.Contains(o.history, c) })
+	}, check: func(t *testing.T, sc *staged, o *oracle.Outcome) {
+		lost := slices.DeleteFunc(slices.Clone(sc.history), func(c scene.Change) bool { return slices.Contains(o.History, c) })
 		// The revision before the page may have had more changes in it.
-		if loss := o.loss("revisions-lost"); loss.FirstRevision != lost[0].Main-1 || loss.LastRevision != lost[len(lost)-1].Main {
+		if loss := lossOf(t, o.Losses, "revisions-lost"); loss.FirstRevision != lost[0].Main-1 || loss.LastRevision != lost[len(lost)-1].Main {
 			t.Errorf("%+v, but lost are %v", loss, lost)
 		}
 	}},
@@ -154,24 +156,19 @@ var guardedFaults = []fault{
 	{name: "a lost auth bucket", losses: "auth-lost tail-uncertain", damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 4096)
 		sc.layout(t).Buckets[db.AuthBucket].Zero(t)
-	}, check: func(t *testing.T, _ *staged, o *outcome) {
-		if message := o.loss("auth-lost").Message; !strings.Contains(message, "SWITCHED OFF") {
+	}, check: func(t *testing.T, _ *staged, o *oracle.Outcome) {
+		if message := lossOf(t, o.Losses, "auth-lost").Message; !strings.Contains(message, "SWITCHED OFF") {
 			t.Error(message)
 		}
 	}},
 	{name: "a lost user that the log holds", damage: func(t *testing.T, sc *staged) { sc.layout(t).Buckets[db.UsersBucket].Zero(t) }},
 	{name: "carving beside deleted keys", base: session.Carved, losses: "db-carved keys-doubtful refill-uncertain revisions-lost tail-uncertain", damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Buckets[db.KeyBucket].Zero(t)
-	}), check: func(t *testing.T, sc *staged, o *outcome) {
-		truth, got := visible(sc.history, o.revision, o.revision), visible(o.history, o.revision, o.revision)
-		for c := range got {
-			if !truth[c] && !slices.Contains(o.loss("keys-doubtful").Keys, c.key) {
-				t.Errorf("%s is back unlisted", c)
+	}), check: func(t *testing.T, sc *staged, o *oracle.Outcome) {
+		for _, c := range (&oracle.Outcome{History: sc.history}).Visible(o.Revision) {
+			if !slices.Contains(o.Visible(o.Revision), c) {
+				t.Errorf("%v is still on disk, but was not carved", c)
 			}
-			delete(truth, c)
-		}
-		if len(truth) > 0 {
-			t.Errorf("%v is still on disk, but was not carved", truth)
 		}
 	}},
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/fixtures/oracle"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
@@ -41,7 +42,7 @@ var logFaults = []fault{
 	{name: "a zeroed stretch of applied entries", damage: func(t *testing.T, sc *staged) { sc.entry(t, "/old/003").Middle(4096).Zero(t) }},
 	{name: "a zeroed entry in the tail", losses: "entries-lost", damage: func(t *testing.T, sc *staged) {
 		sc.entry(t, "/tail/004").Zero(t)
-	}, check: func(t *testing.T, sc *staged, o *outcome) {
+	}, check: func(t *testing.T, sc *staged, o *oracle.Outcome) {
 		loss, hole := o.Losses[0], sc.entry(t, "/tail/004")
 		want := fmt.Sprint(hole.Index, sc.lastIndex(t), []string{"/old/007", "/tail/005", "/tail/last"}, 3, hole.Index+1)
 		if got := fmt.Sprint(loss.FirstIndex, loss.LastIndex, loss.Keys, len(loss.LeftOut), loss.LeftOut[0].Index); got != want ||
@@ -67,7 +68,7 @@ var logFaults = []fault{
 	{name: "a missing segment and db", losses: "entries-lost", base: session.WholeLog, damage: func(t *testing.T, sc *staged) {
 		fixtures.Remove(t, fixtures.Segments(sc.dir)[1], sc.db())
 	}},
-	{name: "a commit index past the last entry", losses: "entries-lost end-unknown", damage: func(t *testing.T, sc *staged) {
+	{name: "a commit index past the last entry", losses: "end-unknown entries-lost", damage: func(t *testing.T, sc *staged) {
 		fixtures.AppendState(t, sc.dir, wal.State{Term: 9, Commit: sc.lastIndex(t) + 3})
 	}},
 	{name: "no WAL", losses: "end-unknown", base: session.MemberDB, damage: func(t *testing.T, sc *staged) {

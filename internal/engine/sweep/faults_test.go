@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/fixtures/oracle"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 )
 
@@ -19,9 +20,9 @@ type fault struct {
 	damage func(t *testing.T, sc *staged)
 	// base is the route that must be taken, unless it is empty.
 	base session.BaseKind
-	// losses are all the codes that must be reported, in order.
+	// losses are all the codes that must be reported, in the order of the alphabet.
 	losses string
-	check  func(t *testing.T, sc *staged, o *outcome)
+	check  func(t *testing.T, sc *staged, o *oracle.Outcome)
 }
 
 // hopeless stands for the losses of a dir that cannot be recovered at all.
@@ -64,18 +65,6 @@ func (sc *staged) entry(t *testing.T, text string) fixtures.LogRecord {
 	return r
 }
 
-func (o *outcome) loss(code string) session.Loss {
-	return o.Losses[slices.IndexFunc(o.Losses, func(l session.Loss) bool { return string(l.Code) == code })]
-}
-
-func codesOf(losses []session.Loss) string {
-	var codes []string
-	for _, l := range losses {
-		codes = append(codes, string(l.Code))
-	}
-	return strings.Join(slices.Compact(codes), " ")
-}
-
 // The faults take turns on the versions, and SWEEP_SEED moves the turns on.
 func TestFaults(t *testing.T) {
 	t.Parallel()
@@ -100,7 +89,7 @@ func (f fault) run(t *testing.T, sc *staged) {
 	fixtures.Guard(t, sc.dir)
 	line := weighWith(t, session.Options{PairedBytes: asLong}, sc.dir) // rebuild takes the usual route
 	if got := codesOf(line.Losses); got != f.losses || f.base != "" && line.Base.Kind != f.base {
-		t.Fatalf("the losses %q, want %q on the base %q:\n%s", got, f.losses, f.base, &outcome{View: line})
+		t.Fatalf("the losses %q, want %q on the base %q:\n%s", got, f.losses, f.base, describe(line.Losses))
 	}
 	if s, _ := sc.rebuild(t, f.losses == hopeless, sc.dir); f.losses == "" {
 		s.Start().Expect(sc.truth)
@@ -110,13 +99,16 @@ func (f fault) run(t *testing.T, sc *staged) {
 	if f.losses == hopeless {
 		return
 	}
-	o, last := outcomeOf(t, line, sc.version), sc.lastIndex(t)
-	if difference := sc.unreported(t, o, last, last); difference != "" {
-		t.Errorf("not reported: %s\n%s", difference, o)
+	o := outcomeOf(t, line, sc.version)
+	verdict := sc.judge(t, o)
+	if verdict.Failed() {
+		t.Errorf("%v\n%v", verdict, o)
 	}
 	if f.losses != "" {
 		s, _ := sc.rebuild(t, true, sc.dir)
-		sc.expectServed(t, s, o)
+		if difference := servedDifference(s.Start(), result{Verdict: verdict, outcome: o}, o.Revision); difference != "" {
+			t.Error(difference)
+		}
 	}
 	if f.check != nil {
 		f.check(t, sc, o)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/fixtures/oracle"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
@@ -20,7 +21,7 @@ func expectLosses(t *testing.T, want string, sources ...string) *session.View {
 	t.Helper()
 	line := weigh(t, session.Chosen, sources...)
 	if got := codesOf(line.Losses); got != want {
-		t.Fatalf("the losses %q, want %q:\n%s", got, want, &outcome{View: line})
+		t.Fatalf("the losses %q, want %q:\n%s", got, want, describe(line.Losses))
 	}
 	return line
 }
@@ -148,8 +149,8 @@ func TestAReadErrorInTheDBIsDamage(t *testing.T) {
 	file.Data = fixtures.BadSector{ReaderAt: bytes.NewReader(fixtures.Read(t, sc.db())), Offset: sc.layout(t).Record(t, "/new/060").Offset}
 	line, err := r.View(t.Context(), session.Options{})
 	fixtures.Check(t, err)
-	o, last := outcomeOf(t, line, sc.version), sc.lastIndex(t)
-	if difference := sc.unreported(t, o, last, last); difference != "" || len(o.Losses) > 0 || o.Bases[0].Report.Check.Damage[0].Kind != db.Unreadable {
-		t.Errorf("%s\n%s", difference, o)
+	o := outcomeOf(t, line, sc.version)
+	if verdict := sc.judge(t, o); verdict.Grade != oracle.Exact || line.Bases[0].Report.Check.Damage[0].Kind != db.Unreadable {
+		t.Errorf("%v\n%v", verdict, o)
 	}
 }

@@ -27,15 +27,14 @@ func expectSound(t *testing.T, s *fixtures.Server, story string) {
 	sc := (&staged{dir: s.Dir}).clone(t)
 	for {
 		line := weighWith(t, session.Options{Depth: session.Every, PairedBytes: asLong * int64(len(fixtures.Segments(sc.dir))%2)}, sc.dir)
-		o := &outcome{View: line}
 		own := line.Bases[slices.IndexFunc(line.Bases, func(b *session.Base) bool { return b.Kind == session.MemberDB })]
 		if len(line.Losses) > 0 || own.RejectReason != "" || len(own.Doubts) > 0 {
 			keep(t, sc.dir)
-			t.Fatalf("%s, from entry %d on: %s %v\n%s", story, line.Log.First(), own.RejectReason, own.Doubts, o)
+			t.Fatalf("%s, from entry %d on: %s %v\n%s", story, line.Log.First(), own.RejectReason, own.Doubts, describe(line.Losses))
 		}
-		if o = outcomeOf(t, line, s.Version); o.revision != revision {
+		if o := outcomeOf(t, line, s.Version); o.Revision != revision {
 			keep(t, sc.dir)
-			t.Fatalf("%s: revision %d, want %d\n%s", story, o.revision, revision, o)
+			t.Fatalf("%s: revision %d, want %d\n%s", story, o.Revision, revision, o)
 		}
 		segments := fixtures.Segments(sc.dir)
 		if len(segments) < 2 {

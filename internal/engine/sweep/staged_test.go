@@ -6,18 +6,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/fixtures/scene"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	etcdrecover "github.com/etcdrescue/etcdrescue/recover"
-	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
 // staged is the data dir of a killed etcd, and what that etcd had reported.
@@ -27,14 +24,12 @@ type staged struct {
 	password string
 	truth    fixtures.Truth
 	// history is every change that a watcher was told of, compacted or not.
-	history   []change
-	compacted int64
+	history []scene.Change
 	// earlyDB is the db before any write, and lastDB the one at the kill. The one
 	// in dir is from before the tail.
 	earlyDB, lastDB string
 	// born is dir with all its segments.
-	born   string
-	states *sync.Map // by index
+	born string
 }
 
 const segmentSize = 16 << 10
@@ -46,14 +41,14 @@ var keepFiles = []string{"--max-wals=0", "--max-snapshots=0"}
 func stage(t *testing.T, v cluster.Version, applied, tail func(*fixtures.Server)) *staged {
 	s := fixtures.NewServer(t, v, "a", append(keepFiles, "--snapshot-count=40")...)
 	s.SegmentSize = segmentSize
-	sc := &staged{version: v, dir: s.Dir, born: s.Dir, states: new(sync.Map)}
+	sc := &staged{version: v, dir: s.Dir, born: s.Dir}
 	sc.earlyDB = s.Start().Backup()
 	fixtures.LayoutOf(t, sc.earlyDB).Used.End().Cut(t)
 	sc.watch(t, s, applied)
 	s.Flags = keepFiles
 	s.Lag(func() {
 		sc.watch(t, s, tail)
-		sc.truth, sc.compacted, sc.password = s.Truth(), compactedOf(t, s), s.RootPassword
+		sc.truth, sc.password = s.Truth(), s.RootPassword
 		s.Backup() // makes etcd commit
 		s.Kill()
 		sc.lastDB = fixtures.Copy(t, fixtures.DB(s.Dir))
@@ -83,22 +78,8 @@ func (sc *staged) watch(t *testing.T, s *fixtures.Server, work func(*fixtures.Se
 			t.Fatalf("the watch ended at revision %d: %v", seen, response.Err())
 		}
 		for _, e := range response.Events {
-			at := db.Revision{Main: e.Kv.ModRevision}
-			if at.Main == seen {
-				at.Sub = sc.history[len(sc.history)-1].Sub + 1
-			}
-			seen = at.Main
-			sc.history = append(sc.history, change{at, e.Type == mvccpb.DELETE, string(e.Kv.Key), string(e.Kv.Value), e.Kv.CreateRevision, e.Kv.Version, e.Kv.Lease})
-		}
-	}
-}
-
-func compactedOf(t *testing.T, s *fixtures.Server) int64 {
-	for revision := int64(1); ; revision++ {
-		_, err := s.Client().Get(s.Context(), "any", clientv3.WithRev(revision))
-		if !errors.Is(err, rpctypes.ErrCompacted) {
-			fixtures.Check(t, err)
-			return revision
+			sc.history = scene.AppendEvent(sc.history, e)
+			seen = e.Kv.ModRevision
 		}
 	}
 }

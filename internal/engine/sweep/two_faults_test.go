@@ -31,8 +31,8 @@ func TestADBWithoutAnIndexIsSearchedForNewerWrites(t *testing.T) {
 
 	headless := fixtures.Copy(t, sound.lastDB)
 	fixtures.Whole(t, headless).Part(0, 8192).Zero(t)
-	if o := outcomeOf(t, weigh(t, session.Chosen, stale.dir, headless), sound.version); o.revision != sound.truth.Revision {
-		t.Errorf("revision %d, want %d:\n%s", o.revision, sound.truth.Revision, o)
+	if o := outcomeOf(t, weigh(t, session.Chosen, stale.dir, headless), sound.version); o.Revision != sound.truth.Revision {
+		t.Errorf("revision %d, want %d:\n%s", o.Revision, sound.truth.Revision, o)
 	}
 	expectLosses(t, "", sound.dir, headless)
 
