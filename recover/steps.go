@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/internal/kube"
 	"github.com/etcdrescue/etcdrescue/internal/output/steps"
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 )
 
 // recognize finds the distribution, unless the user has named it.
@@ -21,34 +22,27 @@ func (w *work) recognize(ctx context.Context, named string) (distro.Installation
 	}
 	signs := kube.Signs{Kubernetes: kubernetes, Kubeadm: kube.KubeadmConfig{Found: kubeadm}}
 	layout := distro.Look(cmp.Or(w.firstDir(), w.cut.Sources[0]).Source)
+	members := w.oldIdentity().Roster.Members
 	if named == "" {
-		return distro.Recognize(layout, signs, w.oldMembers()), nil
+		return distro.Recognize(layout, signs, members), nil
 	}
 	name, err := distro.Parse(named)
-	return distro.As(name, layout, signs, w.oldMembers()), err
-}
-
-// oldMembers returns the members as they last were, also if the data is cut earlier.
-func (w *work) oldMembers() []cluster.Member {
-	latest, _ := w.timeline.Members.At(max(w.timeline.LastKnownIndex, w.timeline.End))
-	return latest.Roster.Members
-}
-
-// installation needs only the plan's public fields if the plan was read from a record.
-func (p *Plan) installation() distro.Installation {
-	name, _ := distro.Parse(p.Distribution) // a name from a later release gets etcd's own steps
-	return distro.As(name, distro.Layout{}, kube.Signs{}, append([]cluster.Member{p.Member}, p.Removed...))
+	return distro.As(name, layout, signs, members), err
 }
 
 func (p *Plan) situation() steps.Situation {
 	s := steps.Situation{
-		Distro: p.installation(), Version: p.Version, ClusterID: p.ClusterID,
-		Member: p.Member, Removed: p.Removed, Old: append([]cluster.Member{p.Member}, p.Removed...),
+		Version: p.Version, ClusterID: p.ClusterID, Member: p.Member, Members: p.Members, Removed: p.Removed,
 		Bumped: p.Options.BumpRevision > 0, AuthEnabled: p.AuthEnabled,
 	}
 	if w := p.work; w != nil {
-		s.Old, s.Links, s.WALDir = w.oldMembers(), w.links, w.separateWAL()
+		s.Distro, s.Old, s.Links, s.WALDir = w.distro, w.oldIdentity().Roster.Members, w.links, w.separateWAL()
+		return s
 	}
+	// The plan was read from a record, and has only its public fields.
+	name, _ := distro.Parse(p.Distribution) // a name from a later release gets etcd's own steps
+	s.Old = append([]cluster.Member{p.Member}, p.Removed...)
+	s.Distro = distro.As(name, distro.Layout{}, kube.Signs{}, s.Old)
 	return s
 }
 
@@ -92,13 +86,17 @@ func (p *Plan) dataDirSituation(dataDir string) steps.Situation {
 	s := p.situation()
 	s.Output = dataDir
 	if s.Distro.DataDir != "" {
-		home, err := source.Resolve(s.Distro.DataDir)
+		home, err := disk.Resolve(s.Distro.DataDir)
 		s.AtHome = err == nil && home == dataDir
 	}
+	s.Repeat = steps.Repeat{WALDir: s.WALDir, Flags: p.repeatFlags()}
+	if s.Distro.Name != distro.Plain || p.Options.Distribution != "" { // a copy may not show it
+		s.Repeat.Flags = append(s.Repeat.Flags, "--distribution", s.Distro.Name.Word())
+	}
 	if p.work == nil {
+		s.Repeat.Sources = p.sourceNames()
 		return s
 	}
-	s.Repeat.WALDir = s.WALDir
 	for _, src := range p.work.timeline.Sources {
 		if path := pathOf(src.Source); !slices.Contains(s.Repeat.Sources, path) {
 			s.Repeat.Sources = append(s.Repeat.Sources, path)
@@ -107,10 +105,17 @@ func (p *Plan) dataDirSituation(dataDir string) steps.Situation {
 	return s
 }
 
+func (p *Plan) sourceNames() (names []string) {
+	for _, s := range p.Sources {
+		names = append(names, s.Name)
+	}
+	return names
+}
+
 // pathOf returns the least that must be copied to read a source elsewhere.
 func pathOf(s source.Source) string {
 	if s.Unpacked {
-		archive, _ := source.Resolve(s.Arg) // it has been read from there
+		archive, _ := disk.Resolve(s.Arg) // it has been read from there
 		return archive
 	}
 	return cmp.Or(s.File, s.Member, s.WALDir)
@@ -120,8 +125,8 @@ func pathOf(s source.Source) string {
 func (p *Plan) exportSteps(file string) []Step {
 	s := p.situation()
 	s.Output, s.IsSnapshot = file, true
-	s.ClusterID = p.work.past().ClusterID
-	s.Member = p.work.past().self
+	old := p.work.oldIdentity()
+	s.ClusterID, s.Member = old.ClusterID, old.Self
 	return publicSteps(s)
 }
 

@@ -2,7 +2,9 @@ package steps
 
 import (
 	"net/url"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/input/distro"
@@ -18,7 +20,7 @@ func buildOnOtherNodes(s Situation) []Step {
 	folder := "/var/tmp/etcd-sources-" + s.ClusterID.String()
 	var relative []string
 	for _, path := range s.Repeat.paths() {
-		relative = append(relative, "."+path)
+		relative = append(relative, "./"+strings.TrimPrefix(path, "/"))
 	}
 	// -h follows links, such as a wal folder on another disk. -S keeps the WAL's holes.
 	pack := text.Command(append([]string{"tar", "-chSf", "-", "-C", "/"}, relative...)...)
@@ -65,10 +67,10 @@ func (r Repeat) paths() []string {
 func (r Repeat) command(root string, m cluster.Member, out string) string {
 	words := []string{"etcdrescue", "recover"}
 	for _, path := range r.Sources {
-		words = append(words, root+path)
+		words = append(words, filepath.Join(root, path))
 	}
 	if r.WALDir != "" {
-		words = append(words, "--wal-dir", root+r.WALDir)
+		words = append(words, "--wal-dir", filepath.Join(root, r.WALDir))
 	}
 	return text.Command(slices.Concat(words, r.Flags, []string{"--name", m.Name, "--out", out})...)
 }
