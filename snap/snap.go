@@ -8,6 +8,7 @@ package snap
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -69,7 +70,9 @@ func ParseName(name string) (term, index uint64, err error) {
 	return term, index, nil
 }
 
-// Read decodes a .snap file of the given size.
+// Read decodes a .snap file of the given size. A damaged file gives one of the
+// errors above. A failed read gives the reader's own error, of which only EIO and
+// an early end are damage.
 func Read(file io.ReaderAt, size int64) (*Snapshot, error) {
 	if size == 0 {
 		return nil, ErrEmpty
@@ -78,11 +81,17 @@ func Read(file io.ReaderAt, size int64) (*Snapshot, error) {
 		return nil, fmt.Errorf("%w: it is larger than the limit of 1 GiB", ErrFormat)
 	}
 	const small = 1 << 20
-	if size > small && statedSize(file) != size {
-		return nil, ErrFormat
+	if size > small {
+		head := make([]byte, headSize)
+		if err := readFull(file, head); err != nil {
+			return nil, err
+		}
+		if statedSize(head) != size {
+			return nil, ErrFormat
+		}
 	}
 	content := make([]byte, size)
-	if n, err := file.ReadAt(content, 0); n < len(content) {
+	if err := readFull(file, content); err != nil {
 		return nil, err
 	}
 	var crc uint64
@@ -115,13 +124,22 @@ func Read(file io.ReaderAt, size int64) (*Snapshot, error) {
 	return s, s.readRoster()
 }
 
+func readFull(file io.ReaderAt, p []byte) error {
+	n, err := file.ReadAt(p, 0)
+	if n == len(p) {
+		return nil
+	}
+	return cmp.Or(err, io.ErrUnexpectedEOF)
+}
+
+// headSize holds the CRC and the body's length, with their tags.
+const headSize = 32
+
 // statedSize returns the size that a file's first bytes give it, so that nothing
 // is allocated for a large file that is no snapshot.
-func statedSize(file io.ReaderAt) int64 {
+func statedSize(head []byte) int64 {
 	const bodyTag = 0x12
-	head := make([]byte, 32)
-	n, _ := file.ReadAt(head, 0) // a short read states nothing
-	c := wire.Fields(head[:n])
+	c := wire.Fields(head)
 	if head[0] != bodyTag {
 		c.Next() // the CRC
 	}
@@ -130,7 +148,7 @@ func statedSize(file io.ReaderAt) int64 {
 	if !isBody || width <= 0 || length > MaxSize {
 		return 0
 	}
-	return int64(n-len(rest)+width) + int64(length)
+	return int64(len(head)-len(rest)+width) + int64(length)
 }
 
 func (s *Snapshot) readRoster() error {

@@ -14,10 +14,13 @@
 //
 // [Segment.Scan] gives the log as written. [Read] gives the log as raft sees
 // it: a later entry voids everything from its index on, and a snapshot from
-// the leader makes the log jump.
+// the leader makes the log jump. [OpenDir] opens a WAL folder and reads it so.
 //
 // Damage is a result, not an error: the reader notes it, finds the next good
 // record and goes on. Callers must look at [Log.Damage] and [Log.Runs] before
 // they treat a log as whole, and must copy any bytes that they keep past the
 // callback that received them.
+//
+// A bad sector (EIO) and a file that ends too soon are damage. Any other failed
+// read is an error, and so is a panic on one of the package's own goroutines.
 package wal

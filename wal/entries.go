@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 )
 
 // ErrChanged means that a file no longer reads as it did. It is the same error
@@ -58,7 +61,7 @@ func readAhead(spans []*span, last uint64) func(yield func(*batch) bool) {
 			defer close(ready)
 			for _, s := range spans {
 				b := batches.Get().(*batch)
-				b.read(s, min(last, s.Last))
+				b.err = panics.Catch(func() error { return b.read(s, min(last, s.Last)) })
 				select {
 				case ready <- b:
 				case <-stop:
@@ -80,26 +83,29 @@ func readAhead(spans []*span, last uint64) func(yield func(*batch) bool) {
 	}
 }
 
-func (b *batch) read(s *span, last uint64) {
+func (b *batch) read(s *span, last uint64) error {
 	sc := newScanner(s.segment, s.start, s.before)
 	defer sc.close()
 	size := int(min(s.end+wordSize+maxHeader, s.segment.Size) - s.start)
-	b.bytes, b.entries, b.err = slices.Grow(b.bytes[:0], size)[:size], b.entries[:0], nil
-	n, _ := s.segment.Data.ReadAt(b.bytes, s.start) // the scanner tries the rest block by block
-	sc.start, sc.held, sc.stop = s.start, b.bytes[:n], s.end
+	b.bytes, b.entries = slices.Grow(b.bytes[:0], size)[:size], b.entries[:0]
+	n, err := readat.Read(s.segment.Data, b.bytes, s.start) // the scanner tries the rest block by block
+	sc.start, sc.held, sc.stop, sc.err = s.start, b.bytes[:n], s.end, err
 	for want := s.First; want <= last; {
 		found := sc.next()
+		if sc.err != nil {
+			return sc.readError()
+		}
 		if found && sc.record.Type != EntryRecord {
 			continue
 		}
 		e := sc.record.Entry()
 		if !found || e.Index != want || e.Term != s.Term {
-			b.err = fmt.Errorf("%w: entry %d in %s", ErrChanged, want, s.segment.Name)
-			return
+			return fmt.Errorf("%w: entry %d in %s", ErrChanged, want, s.segment.Name)
 		}
 		if n == 0 || &sc.held[0] != &b.bytes[0] { // the scanner has moved to a buffer that it reuses
 			e.Data = bytes.Clone(e.Data)
 		}
 		b.entries, want = append(b.entries, e), want+1
 	}
+	return nil
 }

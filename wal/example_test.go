@@ -41,3 +41,18 @@ func ExampleRead() {
 	// crc-mismatch after entry 4 repaired: true
 	// entry 5: greeting=hello
 }
+
+func ExampleOpenDir() {
+	ctx := context.Background()
+	dir, err := wal.OpenDir(ctx, "testdata") // usually member/wal
+	if err != nil {
+		log.Fatal(err)
+	}
+	last, term := dir.Last()
+	fmt.Println("the log ends at entry", last, "of term", term, "with", len(dir.Damage), "faults")
+	if err := dir.Close(); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// the log ends at entry 5 of term 2 with 0 faults
+}

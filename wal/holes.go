@@ -4,15 +4,16 @@ import (
 	"errors"
 	"io"
 	"math"
-	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 )
 
 // nextData skips the hole, if any, at offset. Most of a last segment is one,
 // and the file system can vouch for its zeros without reading them.
 func nextData(file io.ReaderAt, offset int64) int64 {
-	f, ok := file.(*os.File)
+	f, ok := readat.OSFile(file)
 	if !ok || offset%windowSize >= blockSize { // ask once a window
 		return offset
 	}

@@ -3,6 +3,7 @@ package wal
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 )
 
@@ -38,7 +39,8 @@ func (s *scanner) close() { windows.Put(s.pooled) }
 
 // Scan calls onRecord for each record and onDamage for each damaged stretch, in
 // file order. A repaired record follows its damage. Preallocated zeros are
-// neither. It fails only if ctx ends or a callback fails.
+// neither. It fails only if ctx ends, a callback fails, or a read fails for
+// another reason than damage.
 func (s Segment) Scan(ctx context.Context, onRecord func(*Record) error, onDamage func(Damage) error) error {
 	sc := newScanner(s, 0, chain{})
 	defer sc.close()
@@ -51,6 +53,9 @@ func (s *scanner) run(ctx context.Context, onRecord func(*Record) error, onDamag
 			return ctx.Err()
 		}
 		found := s.next()
+		if s.err != nil {
+			return s.readError()
+		}
 		for _, d := range s.damage {
 			if err := onDamage(d); err != nil {
 				return err
@@ -65,10 +70,12 @@ func (s *scanner) run(ctx context.Context, onRecord func(*Record) error, onDamag
 	}
 }
 
+func (s *scanner) readError() error { return fmt.Errorf("reading %s: %w", s.name, s.err) }
+
 // next moves to the next record that can be read.
 func (s *scanner) next() bool {
 	s.damage = s.damage[:0]
-	for s.offset < s.size {
+	for s.offset < s.size && s.err == nil {
 		h, framed := parseFrame(s.at(s.offset, wordSize+maxHeader))
 		framed = framed && s.offset+wordSize+h.length() <= s.size
 		if framed && s.readFrame(h) || s.repair(h, framed) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/etcdrescue/etcdrescue/internal/etcd/torn"
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 )
 
 const (
@@ -28,6 +29,8 @@ type window struct {
 	held       []byte
 	space      []byte
 	unreadable map[int64]bool // block numbers
+	// err is a failed read that is not damage. Nothing that was read after it counts.
+	err error
 }
 
 // at returns n bytes from offset, or fewer at the file's end. They are valid
@@ -52,14 +55,14 @@ func (w *window) fill(offset, n int64) {
 		w.space = make([]byte, n)
 	}
 	w.start, w.held = offset, w.space[:n]
-	if got, _ := w.file.ReadAt(w.held, offset); int64(got) == n {
+	if w.read(w.held, offset) {
 		return
 	}
 	// A bad sector must cost no more than its own block.
 	for at := offset; at < offset+n; {
 		end := min((at/blockSize+1)*blockSize, offset+n)
 		block := w.held[at-offset : end-offset]
-		if got, _ := w.file.ReadAt(block, at); got < len(block) {
+		if !w.read(block, at) {
 			copy(block, bytes.Repeat([]byte{unreadFill}, len(block)))
 			if w.unreadable == nil {
 				w.unreadable = map[int64]bool{}
@@ -68,6 +71,16 @@ func (w *window) fill(offset, n int64) {
 		}
 		at = end
 	}
+}
+
+// read reports whether it could fill p.
+func (w *window) read(p []byte, offset int64) bool {
+	if w.err != nil {
+		return false
+	}
+	var n int
+	n, w.err = readat.Read(w.file, p, offset)
+	return n == len(p)
 }
 
 func (w *window) failedWithin(from, to int64) bool {

@@ -3,6 +3,7 @@ package db_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -31,4 +32,22 @@ func ExampleTree_Scan() {
 	// Output:
 	// revision 2: greeting=hello
 	// index 5 with 0 faults
+}
+
+func ExampleOpenFile() {
+	opened, err := db.OpenFile("testdata/one-key.db") // usually member/snap/db, or a backup
+	if err != nil {
+		log.Fatal(err)
+	}
+	check, err := opened.Scan(context.Background(), func(r *db.Record) error {
+		fmt.Printf("%s=%s\n", r.Key, r.Value)
+		return nil
+	})
+	if err := errors.Join(err, opened.Close()); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("the last revision is", check.Last.Main)
+	// Output:
+	// greeting=hello
+	// the last revision is 2
 }

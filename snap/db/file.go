@@ -11,6 +11,9 @@
 // every key, and is streamed by [Tree.Scan]. The others are small, and are read
 // whole by [File.Tree].
 //
+// A bad sector (EIO) and a file that ends too soon are damage. Any other failed
+// read is an error: see [File.Err]. [OpenFile] does the usual steps in one call.
+//
 // Pages carry no checksum. A tree without damage is well formed, but a changed
 // byte inside a value can only be seen against a second copy. Files from
 // big-endian machines are not read.
@@ -25,6 +28,8 @@ import (
 	"hash/fnv"
 	"io"
 	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 )
 
 const (
@@ -60,6 +65,20 @@ type File struct {
 	HasHash bool
 	// Damage is what is wrong with the meta pages.
 	Damage []Damage
+
+	failure readat.Failure
+}
+
+// Err returns the first read that failed for another reason than damage, or nil.
+// After one, the damage that was reported may not be real. Check it after the
+// calls that return no error, such as [Open], [File.Tree] and [Tree.Find].
+func (f *File) Err() error { return f.failure.Err() }
+
+// read fills as much of p as it can, and returns how much that is.
+func (f *File) read(p []byte, offset int64) int {
+	n, err := readat.Read(f.Data, p, offset)
+	f.failure.Note(err)
+	return n
 }
 
 // Open reads a file's meta pages. Whatever is wrong is in the result.
@@ -92,7 +111,7 @@ func metaSum(meta []byte) uint64 {
 
 func (f *File) readMeta(offset int64) (c Commit, pageSize int64) {
 	m := make([]byte, metaSize)
-	if n, _ := f.Data.ReadAt(m, offset+pageHeader); n < metaSize ||
+	if f.read(m, offset+pageHeader) < metaSize ||
 		le.Uint32(m) != magic || le.Uint32(m[4:]) != formatTwo || le.Uint64(m[56:]) != metaSum(m) {
 		return c, 0
 	}
@@ -118,7 +137,7 @@ func (f *File) findPageSize() (best int64) {
 		}
 		count, pages := 0, f.Size/size
 		for id := int64(2); id < pages; id += 1 + id/sample*(pages/sample) {
-			if n, _ := f.Data.ReadAt(head, id*size); n == pageHeader && isTreePage(head) && le.Uint64(head) == uint64(id) {
+			if f.read(head, id*size) == pageHeader && isTreePage(head) && le.Uint64(head) == uint64(id) {
 				count++
 			}
 		}
@@ -130,17 +149,20 @@ func (f *File) findPageSize() (best int64) {
 }
 
 // HashMatches reads the whole file and compares it with its SHA-256. A file
-// that cannot be read in full does not match. It fails only if ctx ends.
+// with a bad sector does not match. It fails only if ctx ends, or with [File.Err].
 func (f *File) HashMatches(ctx context.Context) (bool, error) {
 	sum, block := sha256.New(), make([]byte, 256<<10)
 	for at := int64(0); at < f.Size; at += int64(len(block)) {
-		if err := ctx.Err(); err != nil {
+		if err := cmp.Or(ctx.Err(), f.Err()); err != nil {
 			return false, err
 		}
-		n, _ := f.Data.ReadAt(block[:min(int64(len(block)), f.Size-at)], at)
+		n := f.read(block[:min(int64(len(block)), f.Size-at)], at)
 		sum.Write(block[:n])
 	}
-	n, _ := f.Data.ReadAt(block[:sha256.Size], f.Size)
+	n := f.read(block[:sha256.Size], f.Size)
+	if err := f.Err(); err != nil {
+		return false, err
+	}
 	return f.HasHash && bytes.Equal(sum.Sum(nil), block[:n]), nil
 }
 

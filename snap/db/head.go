@@ -11,6 +11,9 @@ func (t *Tree) Extent() int64 {
 // Tail is an empty freelist. It replaces a damaged one, and it keeps bbolt from
 // mapping the whole file to work one out. A commit with NoFreelistSync drops it
 // again, and etcd finds the free pages when it starts, as it always does.
+//
+// Deprecated: It serves this module's own writer. To get a db that etcd opens,
+// use the recover package.
 func (t *Tree) Bookends() (head, tail []byte) {
 	const metaFlag = 0x04
 	size := t.File.PageSize

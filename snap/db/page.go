@@ -147,9 +147,9 @@ func (r *pager) bytesAt(offset, n, ahead int64) []byte {
 		r.space = make([]byte, want)
 	}
 	have := copy(r.space[:want], kept)
-	got, _ := r.Data.ReadAt(r.space[have:want], offset+int64(have))
+	got := r.read(r.space[have:want], offset+int64(have))
 	if int64(have+got) < n && want > n { // the fault may lie in what was only read ahead
-		got, _ = r.Data.ReadAt(r.space[have:n], offset+int64(have))
+		got = r.read(r.space[have:n], offset+int64(have))
 	}
 	r.start, r.held = offset, r.space[:have+got]
 	if int64(len(r.held)) < n {

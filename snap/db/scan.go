@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
 )
 
 const (
@@ -31,14 +33,17 @@ type Check struct {
 func (c *Check) Uses(offset, pageSize int64) bool { return c.used.has(uint64(offset / pageSize)) }
 
 // Scan checks every page of the bucket "key" and calls visit for each sound
-// record, in order of revision, one call at a time. It fails only if ctx ends
-// or visit fails.
+// record, in order of revision, one call at a time. It fails only if ctx ends,
+// if visit fails or panics, or with [File.Err]. Visit may run on other goroutines.
 func (t *Tree) Scan(ctx context.Context, visit func(*Record) error) (*Check, error) {
 	s := &scan{tree: t, visit: visit, Check: &Check{used: slices.Clone(t.used)}}
 	if t.keys == nil {
 		s.inGap = len(t.Damage) > 0
 	} else if leaf, isInline := t.keys.Inline(); isInline {
-		s.takeRecords(leaf)
+		s.err = panics.Catch(func() error {
+			s.takeRecords(leaf)
+			return s.err
+		})
 	} else {
 		s.run(ctx, subtree{id: le.Uint64(t.keys.Value)})
 	}
@@ -50,6 +55,9 @@ func (t *Tree) Scan(ctx context.Context, visit func(*Record) error) (*Check, err
 	}
 	if d := t.checkFreelist(s.used); d != nil && len(s.Damage)+len(t.Damage) == 0 {
 		s.Damage = append(s.Damage, *d)
+	}
+	if err := t.File.Err(); err != nil {
+		return nil, err
 	}
 	for id := range uint64(len(s.used)) * 64 {
 		if id < 2 || s.used.has(id) {
@@ -84,18 +92,22 @@ func (s *scan) run(ctx context.Context, root subtree) {
 	var workers sync.WaitGroup
 	for range min(runtime.GOMAXPROCS(0)+1, 4) { // one more, since some wait for their turn
 		workers.Go(func() {
-			w := worker{scan: s, ctx: ctx}
+			w := worker{scan: s, ctx: ctx, cancel: cancel}
 			for b := range batches {
-				if w.do(b); w.failure != nil {
-					cancel(w.failure)
-				}
+				w.do(b)
 			}
 		})
 	}
 	p := planner{pager: s.tree.pager(), ctx: ctx, batches: batches, turn: make(chan struct{})}
 	close(p.turn)
-	p.descend(root, p.height(root))
-	p.send(nil)
+	err := panics.Catch(func() error {
+		p.descend(root, p.height(root))
+		p.send(nil)
+		return nil
+	})
+	if err != nil {
+		cancel(err)
+	}
 	close(batches)
 	workers.Wait()
 	s.err = context.Cause(ctx)
@@ -147,34 +159,52 @@ func (p *planner) send(subtrees []subtree) {
 // worker reads a batch ahead of its turn, as far as its arena allows.
 type worker struct {
 	*scan
-	ctx     context.Context
-	arena   []byte
-	pages   []Page
-	steps   []step
-	failure error
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	arena  []byte
+	pages  []Page
+	steps  []step
 }
 
+// do waits for the batch's turn and passes it on, also after a failure.
 func (w *worker) do(b batch) {
 	defer close(b.done)
-	rest := b.subtrees
-	if w.steps = append(w.steps[:0], b.above...); w.ctx.Err() == nil {
+	var rest []subtree
+	w.try(func() error {
+		w.steps = append(w.steps[:0], b.above...)
 		rest = w.prefetch(b.subtrees)
-	}
+		return w.tree.File.Err()
+	})
 	<-b.turn
-	deliver := func(s step) bool { return w.ctx.Err() == nil && w.take(s) }
+	w.try(func() error { return w.deliver(rest) })
+}
+
+// try runs a step unless the scan has ended. An error or a panic ends the scan.
+func (w *worker) try(step func() error) {
+	if w.ctx.Err() != nil {
+		return
+	}
+	if err := panics.Catch(step); err != nil {
+		w.cancel(err)
+	}
+}
+
+// deliver takes the pages that were read ahead, and then walks the other subtrees.
+func (w *worker) deliver(rest []subtree) error {
+	take := func(s step) bool { return w.ctx.Err() == nil && w.take(s) }
 	for _, s := range w.steps {
-		if !deliver(s) {
-			break
+		if !take(s) {
+			return w.err
 		}
 	}
 	r := w.tree.pager()
 	r.space = w.arena
 	for _, at := range rest {
-		if !r.walk(new(Page), at, 0, deliver) {
+		if !r.walk(new(Page), at, 0, take) {
 			break
 		}
 	}
-	w.failure = w.err
+	return w.err
 }
 
 // prefetch loads leading leaves into the arena, and returns the other subtrees.
@@ -223,6 +253,7 @@ func (s *scan) take(st step) bool {
 	case s.err != nil:
 	case st.damage != nil:
 		s.lose(*st.damage)
+		s.err = s.tree.File.Err()
 	case !s.used.claim(st.id, st.page.span):
 		s.lose(shared(st))
 	case !st.page.IsBranch:

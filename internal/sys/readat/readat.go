@@ -8,7 +8,9 @@ package readat
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -56,4 +58,21 @@ func OSFile(data io.ReaderAt) (*os.File, bool) {
 	}
 	file, isFile := data.(*os.File)
 	return file, isFile
+}
+
+// Open opens a regular file for reading. It refuses anything else, and does not
+// hang on a pipe.
+func Open(path string) (*os.File, fs.FileInfo, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%q is not a regular file", path)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	return file, info, nil
 }
