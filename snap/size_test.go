@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	etcdsnap "go.etcd.io/etcd/server/v3/etcdserver/api/snap"
@@ -40,5 +41,17 @@ func TestALargeFileIsReadOnlyIfItStatesItsSize(t *testing.T) {
 	grown := &largestRead{ReaderAt: bytes.NewReader(content)}
 	if _, err := snap.Read(grown, snap.MaxSize); !errors.Is(err, snap.ErrFormat) || grown.size > 1<<10 {
 		t.Errorf("a file that has grown: %v, after a read of %d bytes", err, grown.size)
+	}
+}
+
+type stale struct{}
+
+func (stale) ReadAt([]byte, int64) (int, error) { return 0, syscall.ESTALE }
+
+func TestAFailedReadIsNotCalledABadFormat(t *testing.T) {
+	for _, size := range []int64{100, snap.MaxSize} {
+		if _, err := snap.Read(stale{}, size); !errors.Is(err, syscall.ESTALE) {
+			t.Errorf("%d bytes: %v", size, err)
+		}
 	}
 }

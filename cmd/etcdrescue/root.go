@@ -80,7 +80,8 @@ and rebuilds a data dir that etcd starts on. It never writes to a source unless
 you ask for --in-place. Start with "etcdrescue doctor".
 
 A SOURCE is a data dir, a folder that holds one, a db file, a snapshot backup,
-a .wal or .snap file, or a tar, gzip, zstd or zip archive of any of these.
+a folder of backups, a .wal or .snap file, or a tar, gzip, zstd or zip archive.
+With --live, the commands that only read also take a running member's data dir.
 
 Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 3 refused because data would be lost, 4 refused because etcd is running.`,
@@ -96,6 +97,7 @@ Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
 	flags.StringVar(&a.reading.WALDir, "wal-dir", "", "the WAL `folder`, if etcd ran with --wal-dir")
 	flags.StringVar(&a.reading.TmpDir, "tmp-dir", "", "the `folder` for scratch data (default: the system's)")
 	flags.Var(versionFlag{&a.reading.EtcdVersion}, "etcd-version", "the etcd release that wrote the sources, such as 3.5 (default: what the files say)")
+	flags.BoolVar(&a.reading.Live, "live", false, "read a member that is running, from a consistent capture (not for recover)")
 	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error { return usageError(c, "%v", err) })
 	root.SetUsageTemplate(strings.NewReplacer("FlagUsages", fmt.Sprintf("FlagUsagesWrapped %d", defaultWidth), " information about a command", "").Replace(root.UsageTemplate()))
 	group := func(title string, commands ...*cobra.Command) {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
@@ -16,9 +18,14 @@ func (a *app) read(ctx context.Context, sources []string, use func(*session.Sess
 	return a.readWith(ctx, session.Open, sources, use)
 }
 
-// skim is read for a command that does not hold a db against its log.
+// skim is read for a command that does not compare a db with its log.
 func (a *app) skim(ctx context.Context, sources []string, use func(*session.Session) error) error {
-	return a.readWith(ctx, session.Skim, sources, use)
+	return a.readWith(ctx, session.Skim, sources, func(r *session.Session) error {
+		if err := cmp.Or(r.NeedBackup(), r.CheckSupported()); err != nil {
+			return err
+		}
+		return use(r)
+	})
 }
 
 type opener func(context.Context, []string, session.Config) (*session.Session, error)
@@ -27,7 +34,7 @@ func (a *app) readWith(ctx context.Context, open opener, sources []string, use f
 	if len(sources) == 0 {
 		place, found := source.Usual(a.usualPlaces)
 		if !found {
-			return fmt.Errorf("no SOURCE was named, and none of the usual places has a data dir (%s)", strings.Join(a.usualPlaces, ", "))
+			return fmt.Errorf("%w (%s)", source.ErrNoUsualPlace, strings.Join(a.usualPlaces, ", "))
 		}
 		a.say("No SOURCE was named; reading " + text.Escape(place) + ".")
 		sources = []string{place}
@@ -36,11 +43,35 @@ func (a *app) readWith(ctx context.Context, open opener, sources []string, use f
 	if err != nil {
 		return err
 	}
+	said := a.sayHowRead(r, nil)
 	err = use(r)
+	a.sayHowRead(r, said) // a backup may have been replaced by one that fits
+	// After a failed read, what was reported as damage may be none.
+	err = cmp.Or(r.Err(), err)
 	if closeErr := r.Close(); closeErr != nil {
 		return fmt.Errorf("removing scratch data: %w", closeErr)
 	}
 	return err
+}
+
+// sayHowRead prints the notes and warnings on the sources that are not yet said,
+// and returns them all.
+func (a *app) sayHowRead(r *session.Session, said []string) (all []string) {
+	if len(r.Sources) == 0 {
+		return nil // the command itself says that no backup is good
+	}
+	for _, note := range r.Notes() {
+		all = append(all, "Note: "+note+".")
+	}
+	for _, warning := range r.Warnings() {
+		all = append(all, "Warning: "+warning+".")
+	}
+	for _, message := range all {
+		if !slices.Contains(said, message) {
+			a.say(message)
+		}
+	}
+	return all
 }
 
 // readView weighs the sources as one history, for the length of use.

@@ -187,7 +187,29 @@ func (r *pager) load(p *Page, id uint64, ahead int64) *Damage {
 	if id+p.span > r.limit {
 		return fail(BadPage, "overflows past the last page")
 	}
+	if p.hasPageInside(id, r.PageSize) {
+		return fail(BadPage, "has another page in the middle of it")
+	}
 	return nil
+}
+
+// hasPageInside reports whether one of the overflow pages of page id is a page by
+// itself, as after a lost write. A value can hold the same bytes, so the page must
+// name its own place and have a whole table of elements.
+func (p *Page) hasPageInside(id uint64, pageSize int64) bool {
+	for at := pageSize; at+pageHeader <= int64(len(p.Data)); at += pageSize {
+		inner := p.Data[at:]
+		if le.Uint64(inner) != id+uint64(at/pageSize) || !isTreePage(inner) {
+			continue
+		}
+		if tableEnd(inner) > int64(len(inner)) { // the outer page ends before there is more to go by
+			return true
+		}
+		if _, isWhole := measure(inner); isWhole {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *pager) loadBody(p *Page, offset int64, head []byte, ahead int64) (DamageKind, string) {

@@ -45,6 +45,11 @@ func (r *pager) visit(p *Page, at subtree, ahead int64) *Damage {
 	if !p.inOrder(at.low, at.high) {
 		return &Damage{Kind: Misordered, Offset: p.Offset, Detail: fmt.Sprintf("page %d has keys out of order, or belongs elsewhere in the tree", at.id)}
 	}
+	// bbolt keeps a branch's key equal to its child's first key. A lost write leaves
+	// a well-formed page of an earlier commit, which may start with a later one.
+	if len(at.parents) > 0 && !bytes.Equal(p.Elements[0].Key, at.low) {
+		return &Damage{Kind: Misordered, Offset: p.Offset, Detail: fmt.Sprintf("page %d is not the one that its parent points to: it starts with another key", at.id)}
+	}
 	return nil
 }
 

@@ -1,17 +1,21 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/input/backups"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
+	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
-	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 // Config is what the user may say beside the sources.
@@ -19,16 +23,26 @@ type Config struct {
 	WALDir, TmpDir string
 	// EtcdVersion, if set, is the release line that wrote the sources, whatever they say.
 	EtcdVersion cluster.Version
+	// Live lets a running member be a source. A capture of it is read.
+	Live   bool
+	Target Target
 }
 
 // Session is some opened sources.
 type Session struct {
+	// Sources are those that were named, and then the backups picked from Folders.
 	Sources []*evidence.Source
+	Folders []*backups.Folder
 	// Summaries are the sources that are saved output of inspect.
 	Summaries []source.Source
 	Scratch   *scratch.Space
 
-	config Config
+	config        Config
+	opening       evidence.Options
+	found         []source.Source
+	named         []*evidence.Source
+	picks         []pick
+	openedBackups map[*backups.Backup]*evidence.Source
 }
 
 // Open finds and opens the sources. The caller closes the result.
@@ -36,85 +50,173 @@ func Open(ctx context.Context, args []string, config Config) (*Session, error) {
 	return open(ctx, args, config, NotePuts)
 }
 
-// Skim is Open for a caller that will seldom hold a db against its log. It is
+// Skim is Open for a caller that will seldom compare a db with its log. It is
 // faster until then, and slower at that.
 func Skim(ctx context.Context, args []string, config Config) (*Session, error) {
 	return open(ctx, args, config, nil)
 }
 
-func open(ctx context.Context, args []string, config Config, note wal.Noter) (_ *Session, err error) {
+func open(ctx context.Context, args []string, config Config, note evidence.Noter) (*Session, error) {
 	if len(args) == 0 {
 		return nil, errors.New("no source was named")
 	}
-	r := &Session{config: config, Scratch: &scratch.Space{Parent: config.TmpDir}}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, r.Close())
-		}
-	}()
-	found, err := source.Find(ctx, args, config.WALDir, r.Scratch)
-	if err != nil {
-		return nil, err
+	space := &scratch.Space{Parent: config.TmpDir}
+	r := &Session{
+		Scratch: space, config: config,
+		opening:       evidence.Options{Note: note, Live: config.Live, Scratch: space},
+		openedBackups: map[*backups.Backup]*evidence.Source{},
 	}
-	for _, at := range found {
-		if tmp, err := source.Resolve(config.TmpDir); err == nil && config.TmpDir != "" && at.Contains(tmp) {
-			return nil, fmt.Errorf("--tmp-dir %s is inside the source %s, which is never written", text.Escape(config.TmpDir), at.Label)
-		}
-		if at.Kind == source.Summary {
-			r.Summaries = append(r.Summaries, at)
-			continue
-		}
-		opened, err := evidence.OpenNoting(ctx, at, note)
-		if err != nil {
-			return nil, err
-		}
-		r.Sources = append(r.Sources, opened)
+	// A panic in a progress callback must not leave scratch data behind.
+	if err := panics.Catch(func() error { return r.openAll(ctx, args) }); err != nil {
+		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
 }
 
-// NeedData fails if a source is only a summary.
-func (r *Session) NeedData() error {
-	if len(r.Summaries) > 0 {
-		return fmt.Errorf("%s is JSON, not etcd data; only inspect takes its own saved output", r.Summaries[0].Label)
+func (r *Session) openAll(ctx context.Context, args []string) (err error) {
+	r.found, err = source.Find(ctx, args, r.config.WALDir, r.Scratch)
+	if err != nil {
+		return err
+	}
+	if err := r.checkTmpDir(); err != nil {
+		return err
+	}
+	var inFolders []source.Source
+	for _, at := range r.found {
+		switch {
+		case at.Kind == source.Summary:
+			r.Summaries = append(r.Summaries, at)
+		case at.Folder != "":
+			inFolders = append(inFolders, at)
+		default:
+			opened, err := evidence.OpenWith(ctx, at, r.opening)
+			if err != nil {
+				return err
+			}
+			r.named = append(r.named, opened)
+		}
+	}
+	if err := r.openFolders(ctx, inFolders); err != nil {
+		return err
+	}
+	_, err = r.PickBackups(ctx, r.config.Target)
+	return err
+}
+
+func (r *Session) checkTmpDir() error {
+	if r.config.TmpDir == "" {
+		return nil
+	}
+	tmp, err := disk.Resolve(r.config.TmpDir)
+	if err != nil {
+		return nil //nolint:nilerr // it fails with a better message if it is ever needed
+	}
+	for _, at := range r.found {
+		if at.Contains(tmp) || disk.Within(at.Folder, tmp) {
+			return fmt.Errorf("Config.TmpDir %s is inside the source %s, which is never written", text.Escape(r.config.TmpDir), text.Escape(at.Arg))
+		}
 	}
 	return nil
 }
 
+// NeedData fails if a source is only a summary, or if there is nothing to read.
+func (r *Session) NeedData() error {
+	if len(r.Summaries) > 0 {
+		return fmt.Errorf("%s is JSON, not etcd data; only inspect takes its own saved output", r.Summaries[0].Label)
+	}
+	return r.NeedBackup()
+}
+
+// NeedBackup fails if the only sources are folders with no good backup.
+func (r *Session) NeedBackup() error {
+	if len(r.Sources)+len(r.Summaries) > 0 {
+		return nil
+	}
+	return fmt.Errorf("%s; to use one all the same, name its file", strings.Join(r.backupWarnings(), "; "))
+}
+
 // View weighs the given sources together, or all if none is given.
-func (r *Session) View(ctx context.Context, options Options, only ...*evidence.Source) (*View, error) {
-	if len(only) == 0 {
-		if err := r.NeedData(); err != nil {
+func (r *Session) View(ctx context.Context, options Options, only ...*evidence.Source) (view *View, err error) {
+	options.Scratch, options.EtcdVersion = r.Scratch, r.config.EtcdVersion
+	if len(only) > 0 {
+		if err := checkSupported(only); err != nil {
 			return nil, err
 		}
-		only = r.Sources
+		view, err = Build(ctx, only, options)
+	} else {
+		if err := cmp.Or(r.NeedData(), r.CheckSupported()); err != nil {
+			return nil, err
+		}
+		view, err = r.buildWithPicks(ctx, options)
 	}
-	options.Scratch, options.EtcdVersion = r.Scratch, r.config.EtcdVersion
-	return Build(ctx, only, options)
+	if err := r.Err(); err != nil {
+		return nil, err
+	}
+	return view, err
+}
+
+// CheckSupported fails if a source is of etcd 2.x or of another program.
+func (r *Session) CheckSupported() error { return checkSupported(r.Sources) }
+
+func checkSupported(sources []*evidence.Source) error {
+	for _, s := range sources {
+		if err := s.CheckSupported(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Err returns the first read of a source that failed for another reason than damage.
+func (r *Session) Err() error {
+	for _, s := range r.Sources {
+		if err := s.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Warnings says what the user must know about how the sources were read. Each is a clause.
+func (r *Session) Warnings() (warnings []string) {
+	for _, s := range r.Sources {
+		if s.LockUntested != nil {
+			warnings = append(warnings, fmt.Sprintf("the file system of %s cannot test etcd's locks (%v), so make sure yourself that etcd is stopped", s.Label, s.LockUntested))
+		}
+		if len(s.Deleted) > 0 {
+			warnings = append(warnings, "in "+s.Label+", "+evidence.DeletedWarning(s.Source))
+		}
+	}
+	return append(warnings, r.backupWarnings()...)
 }
 
 // Close closes the files and removes all scratch data. It may be called again.
 func (r *Session) Close() error {
-	for _, s := range r.Sources {
+	for _, s := range r.named {
 		s.Close()
 	}
-	return r.Scratch.Close()
+	for _, s := range r.openedBackups {
+		s.Close()
+	}
+	err := r.Scratch.Close()
+	for _, folder := range r.Folders {
+		err = errors.Join(err, folder.Close())
+	}
+	return err
+}
+
+// Paths returns the files and folders in which no output may lie. Some may be empty.
+func (r *Session) Paths() (paths []string) {
+	for _, at := range r.found {
+		if at.Folder != "" {
+			paths = append(paths, at.Folder)
+		} else {
+			paths = append(paths, at.Paths()...)
+		}
+	}
+	return slices.Compact(paths)
 }
 
 // NewFile resolves the path of a file to be written, which must neither exist nor
 // lie in a source.
-func (r *Session) NewFile(name string) (string, error) {
-	path, err := source.Resolve(name)
-	if err != nil {
-		return "", err
-	}
-	if _, err := os.Lstat(path); err == nil {
-		return "", fmt.Errorf("%s exists, and nothing is ever overwritten", text.Escape(name))
-	}
-	for _, s := range r.Sources {
-		if s.Contains(path) {
-			return "", fmt.Errorf("%s is inside the source %s, which is never written", text.Escape(name), s.Label)
-		}
-	}
-	return path, nil
-}
+func (r *Session) NewFile(name string) (string, error) { return disk.CheckNewFile(name, r.Paths()) }

@@ -3,11 +3,13 @@
 package evidence
 
 import (
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/input/live"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 	"github.com/etcdrescue/etcdrescue/snap"
@@ -23,10 +25,15 @@ type Source struct {
 	// DB is member/snap/db or the backup, or nil. Received are the .snap.db files.
 	DB       *DB
 	Received []*DB
+	// IsV2WAL means that etcd 2.x wrote the WAL, which is then not read.
+	IsV2WAL bool
+	// LockUntested is why it is not known whether etcd is running, or nil.
+	LockUntested error
 
 	failure readat.Failure
 	owner   fs.FileInfo
 	opened  []*os.File
+	capture *live.Capture
 	// onDisk is how the files were when they were opened. It is nil unless the
 	// source is a stopped member's files, read where they lie.
 	onDisk []fs.FileInfo
@@ -36,6 +43,7 @@ type Source struct {
 type Snap struct {
 	*snap.Snapshot
 	Path                string
+	Data                io.ReaderAt
 	Size                int64
 	NameTerm, NameIndex uint64
 	Err                 error
@@ -46,6 +54,9 @@ type DB struct {
 	*db.File
 	Path string
 	Tree *db.Tree
+	// NotEtcd means that the file is another program's. BucketNames are its buckets.
+	NotEtcd     bool
+	BucketNames []string
 }
 
 // State returns the small buckets as far as they can be read. d may be nil.

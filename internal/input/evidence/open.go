@@ -5,30 +5,73 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
-	"strings"
 
+	"github.com/etcdrescue/etcdrescue/internal/input/live"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
-	"github.com/etcdrescue/etcdrescue/internal/sys/text"
-	"github.com/etcdrescue/etcdrescue/snap"
-	"github.com/etcdrescue/etcdrescue/wal"
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
+	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 )
 
-// Open reads a source from its files. It returns ErrRunning if etcd holds it.
-func Open(ctx context.Context, at source.Source) (*Source, error) { return OpenNoting(ctx, at, nil) }
+// Options steer OpenWith.
+type Options struct {
+	// Note, if set, keeps notes on the log's entries.
+	Note Noter
+	// Live lets a running member be captured. The copy of its db goes into Scratch.
+	Live    bool
+	Scratch *scratch.Space
+}
 
-// OpenNoting is Open, and keeps notes on the log's entries.
-func OpenNoting(ctx context.Context, at source.Source, note Noter) (*Source, error) {
+// Open reads a source from its files. It returns ErrRunning if etcd holds it.
+func Open(ctx context.Context, at source.Source) (*Source, error) {
+	return OpenWith(ctx, at, Options{})
+}
+
+// OpenWith is Open with options.
+func OpenWith(ctx context.Context, at source.Source, options Options) (*Source, error) {
 	s := &Source{Source: at}
-	files, err := s.openStopped()
+	files, err := s.open(ctx, options)
 	if err == nil {
-		err = s.read(ctx, files, note)
+		err = s.read(ctx, files, options.Note)
 	}
 	if err != nil {
 		return nil, s.abandon(err)
 	}
 	return s, nil
+}
+
+// open captures only a member that may be running. A capture drops the end of the
+// WAL and the db's older commit, which in a stopped member are evidence.
+func (s *Source) open(ctx context.Context, options Options) ([]File, error) {
+	paths, err := s.Files()
+	if err != nil {
+		return nil, err
+	}
+	locks, err := testLocks(paths)
+	if err != nil {
+		return nil, err
+	}
+	isRunning := locks.held != "" || len(s.Deleted) > 0
+	switch {
+	case options.Live && (isRunning || locks.untested != nil):
+		return s.openLive(ctx, options.Scratch)
+	case isRunning:
+		return nil, runningError(s.Source, paths, locks.held)
+	}
+	s.LockUntested = locks.untested
+	return s.openStopped(paths)
+}
+
+func (s *Source) openLive(ctx context.Context, space *scratch.Space) (files []File, err error) {
+	s.Live = true
+	s.capture, err = live.Take(ctx, s.Source, space)
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range s.capture.Files {
+		s.owner = file.Info
+		files = append(files, File{Path: file.Path, Data: file.Data, Size: file.Size})
+	}
+	return files, nil
 }
 
 // abandon closes a source that could not be opened, and returns the reason.
@@ -40,24 +83,10 @@ func (s *Source) abandon(err error) error {
 	return fmt.Errorf("%s: %w", s.Label, err)
 }
 
-func (s *Source) openStopped() (files []File, err error) {
-	paths, err := Files(s.Source)
-	if err != nil {
-		return nil, err
-	}
-	if err := CheckStopped(paths); err != nil {
-		return nil, err
-	}
+func (s *Source) openStopped(paths []string) (files []File, err error) {
 	s.onDisk = []fs.FileInfo{}
 	for _, path := range paths {
-		info, err := os.Stat(path)
-		if err != nil {
-			return nil, err
-		}
-		if !info.Mode().IsRegular() { // opening a pipe would hang
-			return nil, fmt.Errorf("%s is not a regular file", text.Escape(path))
-		}
-		file, err := os.Open(path)
+		file, info, err := readat.Open(path)
 		if err != nil {
 			return nil, err
 		}
@@ -70,35 +99,14 @@ func (s *Source) openStopped() (files []File, err error) {
 }
 
 // Files lists the files of a source that etcd would read.
-func Files(at source.Source) (paths []string, err error) {
-	if at.File != "" {
-		return []string{at.File}, nil
-	}
-	list := func(dir string, wanted func(name string) bool) {
-		entries, listErr := os.ReadDir(dir)
-		if listErr != nil && !errors.Is(listErr, fs.ErrNotExist) {
-			err = listErr
-		}
-		for _, e := range entries {
-			if wanted(e.Name()) {
-				paths = append(paths, filepath.Join(dir, e.Name()))
-			}
-		}
-	}
-	list(at.WALDir, func(name string) bool {
-		_, _, err := wal.ParseName(name)
-		return err == nil
-	})
-	list(at.SnapDir, func(name string) bool {
-		_, _, err := snap.ParseName(name)
-		return err == nil || name == "db" || strings.HasSuffix(name, ".snap.db") && !strings.HasPrefix(name, ".")
-	})
-	return paths, err
-}
+func Files(at source.Source) ([]string, error) { return at.Files() }
 
 // Close closes the files. They were only read, so no error matters.
 func (s *Source) Close() {
 	for _, file := range s.opened {
 		_ = file.Close()
+	}
+	if s.capture != nil {
+		s.capture.Close()
 	}
 }

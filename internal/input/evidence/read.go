@@ -43,6 +43,7 @@ func (s *Source) read(ctx context.Context, files []File, note Noter) (err error)
 	var segments []wal.Segment
 	var logSize int64
 	for _, file := range files {
+		file.Data = watched{file.Data, &s.failure}
 		switch name := filepath.Base(file.Path); {
 		case s.Kind == source.Backup || name == "db":
 			s.DB = readDB(file)
@@ -55,9 +56,10 @@ func (s *Source) read(ctx context.Context, files []File, note Noter) (err error)
 			s.Received = append(s.Received, readDB(file))
 		}
 	}
+	segments, s.IsV2WAL = withoutV2(segments)
 	if len(segments) > 0 {
 		defer progress.Start(ctx, "reading the WAL", logSize).End()
-		s.Log, err = wal.ReadNoting(ctx, segments, note)
+		s.Log, err = wal.ReadNoting(ctx, segments, note) //nolint:staticcheck // deprecated only for callers outside this module
 		if err != nil {
 			return err
 		}
@@ -69,12 +71,14 @@ func readDB(file File) *DB {
 	d := &DB{File: db.Open(file.Data, file.Size), Path: file.Path}
 	if len(d.Commits) > 0 {
 		d.Tree = d.File.Tree(d.Commits[0])
+		d.BucketNames = foreignBuckets(d.Tree)
+		d.NotEtcd = len(d.BucketNames) > 0
 	}
 	return d
 }
 
 func readSnap(file File) Snap {
-	s := Snap{Path: file.Path, Size: file.Size}
+	s := Snap{Path: file.Path, Data: file.Data, Size: file.Size}
 	s.NameTerm, s.NameIndex, _ = snap.ParseName(filepath.Base(file.Path)) // a lone file may have any name
 	s.Snapshot, s.Err = snap.Read(file.Data, file.Size)
 	if s.Err != nil {
@@ -87,7 +91,7 @@ func readSnap(file File) Snap {
 // damage. After one, nothing that was concluded from the source can be trusted.
 func (s *Source) Err() error {
 	if err := s.failure.Err(); err != nil {
-		return fmt.Errorf("%s: %w", s.Label, err)
+		return fmt.Errorf("%s: %w; that is not damage in the data, so try again", s.Label, err)
 	}
 	return nil
 }

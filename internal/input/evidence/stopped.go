@@ -1,12 +1,18 @@
 package evidence
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
@@ -18,28 +24,87 @@ var (
 	ErrChanged = wal.ErrChanged
 )
 
-// CheckStopped looks for both of etcd's locks, which do not see each other: a
-// flock on the db, and record locks on the WAL. The db is replaced during a
-// defragmentation, so either may be the only one.
-func CheckStopped(paths []string) error {
+// locks is what a test of etcd's locks found.
+type locks struct {
+	held     string // a file that is locked
+	untested error  // why some lock could not be tested
+}
+
+func testLocks(paths []string) (found locks, err error) {
 	for _, path := range paths {
-		file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+		file, _, err := readat.Open(path)
+		if errors.Is(err, fs.ErrNotExist) { // a running etcd purges files
+			continue
+		}
 		if err != nil {
-			return err
+			return found, err
 		}
-		record := unix.Flock_t{Type: unix.F_WRLCK}
-		// F_GETLK also reports the open-file-description locks that etcd takes.
-		held := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &record) == nil && record.Type != unix.F_UNLCK ||
-			errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
-		_ = unix.Flock(int(file.Fd()), unix.LOCK_UN) // a child being forked shares the lock
+		isHeld, lockErr := isLocked(file)
 		if err := file.Close(); err != nil {
-			return err
+			return found, err
 		}
-		if held {
-			return fmt.Errorf("%w (%s is locked); stop etcd first, and keep it from restarting", ErrRunning, text.Escape(path))
+		if isHeld {
+			return locks{held: path}, nil
 		}
+		found.untested = cmp.Or(found.untested, lockErr)
 	}
-	return nil
+	return found, nil
+}
+
+// isLocked looks for both of etcd's locks, which do not see each other: a flock on
+// the db, and record locks on the WAL. The db is replaced during a defragmentation,
+// so either may be the only one. Some network file systems can test neither.
+func isLocked(file *os.File) (bool, error) {
+	// F_GETLK also reports the open-file-description locks that etcd takes.
+	record := unix.Flock_t{Type: unix.F_WRLCK}
+	recordErr := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &record)
+	if recordErr == nil && record.Type != unix.F_UNLCK {
+		return true, nil
+	}
+	flockErr := unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB)
+	if errors.Is(flockErr, unix.EWOULDBLOCK) {
+		return true, nil
+	}
+	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN) // a child being forked shares the lock
+	return false, cmp.Or(recordErr, flockErr)
+}
+
+// runningError says what to do about a running member. The usual advice, to stop
+// etcd, would destroy the last copy of a file that was deleted under it.
+func runningError(at source.Source, paths []string, locked string) error {
+	if len(at.Deleted) > 0 {
+		return fmt.Errorf("%w, and %s. Save the data first: run export with Config.Live", ErrRunning, DeletedWarning(at))
+	}
+	cause := fmt.Errorf("%w (%s is locked)", ErrRunning, text.Escape(locked))
+	if missing := missingPart(at, paths); missing != "" {
+		return fmt.Errorf("%w, and it has no %s. If that was deleted, do not stop etcd, which holds the last copy. "+
+			"Save the data first: run export with Config.Live, as root on etcd's host", cause, missing)
+	}
+	return fmt.Errorf("%w. To read or export it while etcd runs, use Config.Live. To recover it, stop etcd first, and keep it from restarting", cause)
+}
+
+// DeletedWarning says which files only a running etcd still has.
+func DeletedWarning(at source.Source) string {
+	var names []string
+	for _, path := range at.Deleted {
+		names = append(names, text.Escape(at.Rel(path)))
+	}
+	return fmt.Sprintf("files were deleted while etcd had them open (%s): do not stop etcd (process %d), because it holds the last copy",
+		text.List(names, 3), at.PID)
+}
+
+// missingPart names what a member's folder lacks. Another user's process does not
+// show its descriptors, so this may be the only sign of a deletion.
+func missingPart(at source.Source, paths []string) string {
+	switch {
+	case at.Member == "":
+		return ""
+	case !slices.Contains(paths, filepath.Join(at.SnapDir, "db")):
+		return "db"
+	case !slices.ContainsFunc(paths, func(path string) bool { return filepath.Ext(path) == ".wal" }):
+		return "WAL"
+	}
+	return ""
 }
 
 // CheckUnchanged fails if a file has come, gone or been written since Open, or if
@@ -51,7 +116,7 @@ func (s *Source) CheckUnchanged() error {
 	if s.onDisk == nil {
 		return nil
 	}
-	paths, err := Files(s.Source)
+	paths, err := s.Files()
 	if err != nil {
 		return err
 	}

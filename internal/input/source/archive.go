@@ -6,14 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
 
 	"github.com/mholt/archives"
 
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -40,25 +41,27 @@ func formatOf(head []byte) archives.Format {
 }
 
 func findInArchive(ctx context.Context, arg, file string, space *scratch.Space) ([]Source, error) {
-	root, err := unpackAll(ctx, file, space)
+	u, err := unpackAll(ctx, file, space)
 	switch {
 	case errors.Is(err, syscall.ENOSPC):
-		return nil, fmt.Errorf("%w; choose a larger place with --tmp-dir", err)
+		return nil, fmt.Errorf("%w; choose a larger place with Config.TmpDir", err)
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return nil, fmt.Errorf("%w: the archive is cut short; copy it again, or unpack what there is and name the folder", err)
 	case err != nil:
 		return nil, err
 	}
-	found, err := search(ctx, root)
+	found, err := search(ctx, u.root)
 	if err != nil {
 		return nil, err
 	}
 	sources := found.members
 	if len(sources) == 0 {
-		sources = loneFiles(root, found.files)
+		sources = loneFiles(u.root, found.files)
 	}
 	for i := range sources {
-		if sources[i].Unpacked = true; len(sources) > 1 {
+		sources[i].Unpacked = true
+		sources[i].ArchivedOwner = u.ownerOf(sources[i])
+		if len(sources) > 1 {
 			sources[i].Label = text.Escape(filepath.Clean(arg) + ":" + sources[i].Rel(sources[i].folder()))
 		}
 	}
@@ -71,25 +74,37 @@ func findInArchive(ctx context.Context, arg, file string, space *scratch.Space) 
 	return nil, errors.New("the archive holds no etcd data; " + expected)
 }
 
-func unpackAll(ctx context.Context, file string, space *scratch.Space) (root string, err error) {
-	packed, err := os.Open(file)
+func unpackAll(ctx context.Context, file string, space *scratch.Space) (*unpacker, error) {
+	packed, info, err := readat.Open(file)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer packed.Close()
-	info, err := packed.Stat()
+	root, err := space.Dir()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	if root, err = space.Dir(); err != nil {
-		return "", err
+	u := &unpacker{
+		root: root, stage: progress.Start(ctx, "unpacking", 0), owners: map[string]disk.Owner{},
+		maxPassed: PassedAllowance + PassedRatio*info.Size(),
 	}
-	u := unpacker{root: root, stage: progress.Start(ctx, "unpacking", 0), maxPassed: PassedAllowance + PassedRatio*info.Size()}
 	defer u.stage.End()
 	if err := u.unpack(ctx, packed, place{root, "/" + filepath.Base(file)}, root, 1); err != nil {
-		return "", err
+		return nil, err
 	}
-	return root, u.makeLinks()
+	return u, u.makeLinks()
+}
+
+// ownerOf prefers the member folder's owner. A tar need not list folders, and then
+// the first file answers: that is of the WAL, which nobody replaces by hand.
+func (u *unpacker) ownerOf(s Source) disk.Owner {
+	files, _ := s.Files() // a fault shows again when they are opened
+	for _, path := range append([]string{s.Member}, files...) {
+		if owner, recorded := u.owners[path]; recorded {
+			return owner
+		}
+	}
+	return disk.Owner{}
 }
 
 // loneFiles passes over files that are a db in name only, such as Thumbs.db,
@@ -107,11 +122,10 @@ func loneFiles(root string, files []string) (sources []Source) {
 }
 
 func hasPages(path string) bool {
-	file, err := os.Open(path)
+	file, info, err := readat.Open(path)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
-	info, err := file.Stat()
-	return err == nil && db.Open(file, info.Size()).PageSize != 0
+	return db.Open(file, info.Size()).PageSize != 0
 }

@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -91,6 +90,7 @@ func recognise(dir string) (Source, bool) {
 type contents struct {
 	members []Source
 	files   []string
+	links   []string // that lead to no data dir
 	sqlite  bool
 	denied  error
 }
@@ -125,6 +125,7 @@ func search(ctx context.Context, root string) (*contents, error) {
 			return fmt.Errorf("it holds more than %d data dirs", MaxMembers)
 		case ctx.Err() != nil:
 			return ctx.Err()
+		case filepath.Base(path) == "lost+found" && err != nil: // every ext4 disk has one, for root alone
 		case err != nil:
 			found.denied = err
 		case entry.Name() == "__MACOSX":
@@ -139,6 +140,9 @@ func search(ctx context.Context, root string) (*contents, error) {
 			}
 			if ok && entry.IsDir() {
 				return fs.SkipDir
+			}
+			if !ok && !entry.IsDir() {
+				found.links = append(found.links, path)
 			}
 		case entry.Name() == "state.db":
 			found.sqlite = true
@@ -156,8 +160,7 @@ func search(ctx context.Context, root string) (*contents, error) {
 	return &found, err
 }
 
-// loneFileName takes in the snapshots of k3s and RKE2, which have no suffix.
-var loneFileName = regexp.MustCompile(`^db$|\.(db|snap|wal|zip|tgz|tar(\.\w+)?)$|^(etcd-snapshot|on-demand)-`)
+var loneFileName = regexp.MustCompile(`\.(snap|wal|zip|tgz|tar(\.\w+)?)$`)
 
 func findInFolder(ctx context.Context, root, walDir string) ([]Source, error) {
 	found, err := search(ctx, root)
@@ -167,23 +170,32 @@ func findInFolder(ctx context.Context, root, walDir string) ([]Source, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case len(found.members) == 1:
-		return found.members, nil
-	case len(found.members) > 1:
-		var names []string
-		for _, s := range found.members {
-			names = append(names, text.Escape(s.Rel(s.folder())))
-		}
-		return nil, fmt.Errorf("it holds %d data dirs (%s); name the ones that you mean", len(names), text.List(names, 6))
+	case len(found.members) > 0:
+		return onlyMember(found.members)
 	case found.denied != nil:
 		return nil, denied(found.denied)
-	case found.sqlite:
+	}
+	if backups := backupsAmong(ctx, root, found.files, found.links); len(backups) > 0 {
+		return backups, ctx.Err()
+	}
+	if found.sqlite {
 		return nil, ErrSQLite
 	}
 	if i := slices.IndexFunc(found.files, func(path string) bool { return loneFileName.MatchString(filepath.Base(path)) }); i >= 0 {
-		return nil, fmt.Errorf("no data dir here; to read a lone file such as %s, name the file", text.Escape(found.files[i]))
+		return nil, fmt.Errorf("%w; to read a lone file such as %s, name the file", ErrNoData, text.Escape(found.files[i]))
 	}
-	return nil, errors.New("no etcd data here; " + expected)
+	return nil, fmt.Errorf("%w; %s", ErrNoData, expected)
+}
+
+func onlyMember(members []Source) ([]Source, error) {
+	if len(members) == 1 {
+		return members, nil
+	}
+	var names []string
+	for _, s := range members {
+		names = append(names, text.Escape(s.Rel(s.folder())))
+	}
+	return nil, fmt.Errorf("it holds %d data dirs (%s); name the ones that you mean", len(names), text.List(names, 6))
 }
 
 func (s Source) folder() string {

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/wal"
@@ -47,12 +48,20 @@ type Source struct {
 	SeparateWAL bool
 	Unpacked    bool
 	// Folder is set for a backup that was found in a folder of backups, and names that.
+	// Such a backup is Packed if it has yet to be unpacked.
 	Folder string
+	Packed bool
+	// ArchivedOwner is the owner that a tar records for an Unpacked source, or zero.
+	ArchivedOwner disk.Owner
 	// Live means that etcd is running on the files, and that a capture of them was read.
 	Live bool
 	// Deleted are the files that a running etcd holds open, and that no longer
 	// have a name. They are gone for good when it stops.
 	Deleted []string
+	// PID is that etcd's process. It is only set with Deleted.
+	PID int
+
+	descriptors map[string]descriptor // of the Deleted files
 }
 
 // Rel returns a file's name as findings give it.
@@ -63,66 +72,102 @@ func (s Source) Rel(path string) string {
 	return path
 }
 
-// Within reports whether path is dir or lies below it. Both must be resolved.
-func Within(dir, path string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return dir != "" && err == nil && filepath.IsLocal(rel)
-}
+// Within is [disk.Within].
+func Within(dir, path string) bool { return disk.Within(dir, path) }
 
-// Resolve makes a path absolute and follows its links, as far as it exists.
-func Resolve(path string) (string, error) {
-	if !filepath.IsAbs(path) {
-		dir, err := os.Getwd()
-		if err != nil {
-			return "", err
-		}
-		path = dir + string(filepath.Separator) + path // Join would fold "link/.." wrongly
-	}
-	resolved, err := filepath.EvalSymlinks(path)
-	if parent, name := filepath.Split(strings.TrimRight(path, "/")); errors.Is(err, fs.ErrNotExist) && name != "" {
-		if _, linkErr := os.Lstat(path); linkErr == nil {
-			return "", fmt.Errorf("%s is a link to something that does not exist", path)
-		}
-		parent, err = Resolve(parent)
-		return filepath.Join(parent, name), err
-	}
-	return resolved, err
-}
+// Resolve is [disk.Resolve].
+func Resolve(path string) (string, error) { return disk.Resolve(path) }
 
-const expected = "expected an etcd data dir (it holds member/wal and member/snap), a backup, a .wal or .snap file, or an archive of one"
+var (
+	// ErrNoData means that a folder exists, and holds nothing of etcd's.
+	ErrNoData = errors.New("no etcd data here")
+	// ErrNoUsualPlace means that no source was named, and none could be found.
+	ErrNoUsualPlace = errors.New("no SOURCE was named, and none of the usual places has a data dir")
+)
+
+const expected = "expected an etcd data dir (it holds member/wal and member/snap), a backup or a folder of them, a .wal or .snap file, or an archive of one"
 
 // Find locates the sources that args name. Archives are unpacked into space.
 // A separate WAL folder belongs to the first data dir.
 func Find(ctx context.Context, args []string, walDir string, space *scratch.Space) ([]Source, error) {
 	var all []Source
+	holders := findHolders()
 	for _, arg := range args {
 		found, err := find(ctx, arg, walDir, space)
+		if lacksDataDir(found, err) {
+			found, err = preferDeleted(arg, holders, found, err)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", text.Escape(arg), err)
 		}
 		for _, s := range found {
-			if s.Arg = arg; s.Label == "" {
-				s.Label = text.Escape(filepath.Clean(arg))
-			}
-			if !slices.ContainsFunc(all, func(o Source) bool { return o.File == s.File && o.SnapDir == s.SnapDir && o.WALDir == s.WALDir }) {
+			s.Arg = arg
+			s.Label = cmp.Or(s.Label, s.defaultLabel())
+			if !slices.ContainsFunc(all, s.isSameAs) {
 				all = append(all, s)
 			}
 		}
 	}
-	if walDir == "" {
-		return all, nil
+	if walDir != "" {
+		var err error
+		if all, err = withWALDir(all, walDir, holders); err != nil {
+			return nil, fmt.Errorf("Config.WALDir %s: %w", text.Escape(walDir), err)
+		}
+	}
+	for i := range all {
+		all[i].noteDeleted(holders)
+	}
+	return all, nil
+}
+
+func (s Source) defaultLabel() string {
+	if s.Folder != "" {
+		return text.Escape(filepath.Join(s.Arg, s.Rel(s.File)))
+	}
+	return text.Escape(filepath.Clean(s.Arg))
+}
+
+func (s Source) isSameAs(other Source) bool {
+	return s.File == other.File && s.SnapDir == other.SnapDir && s.WALDir == other.WALDir && s.Folder == other.Folder
+}
+
+// lacksDataDir reports whether a search found what a deleted data dir leaves:
+// nothing, or the backups beside it.
+func lacksDataDir(found []Source, err error) bool {
+	if err == nil {
+		return found[0].Folder != ""
+	}
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrNoData) || errors.Is(err, ErrSQLite)
+}
+
+// preferDeleted replaces the outcome of such a search if etcd still runs there.
+func preferDeleted(arg string, holders []holder, found []Source, searchErr error) ([]Source, error) {
+	path, err := disk.Resolve(arg)
+	if err != nil {
+		return found, searchErr
+	}
+	members := findDeleted(path, holders)
+	if len(members) == 0 {
+		return found, searchErr
+	}
+	return onlyMember(members)
+}
+
+// withWALDir gives a separate WAL folder to the first data dir, or makes it a source.
+func withWALDir(all []Source, walDir string, holders []holder) ([]Source, error) {
+	resolved, err := disk.Resolve(walDir)
+	if err := unreadable(walDir); err != nil {
+		return nil, err
 	}
 	first := slices.IndexFunc(all, func(s Source) bool { return s.Kind == DataDir })
-	resolved, err := Resolve(walDir)
-	switch {
-	case unreadable(walDir) != nil:
-		return nil, fmt.Errorf("--wal-dir %s: %w", text.Escape(walDir), unreadable(walDir))
-	case err != nil || !holds(resolved, isLogSegment):
-		return nil, fmt.Errorf("--wal-dir %s: expected a folder of .wal files", text.Escape(walDir))
-	case first < 0:
+	mayBeDeleted := first >= 0 && len(findDeleted(all[first].SnapDir, holders)) > 0
+	if err != nil || !mayBeDeleted && !holds(resolved, isLogSegment) {
+		return nil, errors.New("expected a folder of .wal files")
+	}
+	if first < 0 {
 		return append(all, Source{Kind: DataDir, Arg: walDir, Label: text.Escape(walDir), Root: resolved, WALDir: resolved}), nil
 	}
-	usual, _ := Resolve(all[first].WALDir)
+	usual, _ := disk.Resolve(all[first].WALDir) // a broken link is not the same folder
 	if resolved != usual {
 		all[first].WALDir, all[first].SeparateWAL = resolved, true
 	}
@@ -251,11 +296,8 @@ func isSnapDirName(name string) bool {
 
 // Contains reports whether a resolved path is a part of the source.
 func (s Source) Contains(path string) bool {
-	if s.File != "" {
-		return path == s.File
-	}
-	return slices.ContainsFunc([]string{s.Dir, s.Member, s.WALDir, s.SnapDir}, func(dir string) bool {
-		resolved, err := Resolve(dir)
-		return dir != "" && err == nil && Within(resolved, path)
+	return slices.ContainsFunc(s.Paths(), func(part string) bool {
+		resolved, err := disk.Resolve(part)
+		return part != "" && err == nil && disk.Inside(resolved, path)
 	})
 }

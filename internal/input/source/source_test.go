@@ -67,14 +67,14 @@ func TestLoneFiles(t *testing.T) {
 func TestWrongPathsNameTheCause(t *testing.T) {
 	t.Parallel()
 	root := onDisk(t, slices.Concat(member(t, "two/a/"), member(t, "two/b/"), []entry{
-		file("logs/etcd.log", "text"), file("empty", ""), symlink("dangling", "nowhere"), file("backups/s.db", dbContent(t)),
-		file("snapshots/etcd-snapshot-a-1", dbContent(t)), file("k3s/server/db/state.db", "SQLite format 3\x00"), file("swap/member", BarricadeMark),
+		file("logs/etcd.log", "text"), file("empty", ""), symlink("dangling", "nowhere"), file("lone/s.snap", "x"),
+		file("k3s/server/db/state.db", "SQLite format 3\x00"), file("swap/member", BarricadeMark),
 	})...)
 	fixtures.Check(t, syscall.Mkfifo(root+"/pipe", 0o600))
 	for name, says := range map[string]string{
 		"missing": "does not exist; expected an etcd data dir", "missing/deeper": "does not exist", "dangling": "is a link to something that does not exist",
 		"logs": "no etcd data here", "logs/etcd.log": "not a file of etcd's", "empty": "the file is empty", "pipe": "not a file or folder",
-		"two": "it holds 2 data dirs (a, b)", "backups": "s.db, name the file", "snapshots": "etcd-snapshot-a-1, name the file",
+		"two": "it holds 2 data dirs (a, b)", "lone": "s.snap, name the file",
 		"k3s": "SQLite", "k3s/server/db/state.db": "SQLite", "swap": "was interrupted", "swap/member/wal": "was interrupted",
 	} {
 		_, err := look(t, "", root+"/"+name)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/mholt/archives"
 
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
@@ -37,6 +38,9 @@ const (
 	PassedRatio     = 200
 )
 
+// CarvedRecord is the file in a carved member folder that says how it was found.
+const CarvedRecord = "carved.json"
+
 var (
 	errLimit    = errors.New("the archive is past a limit")
 	errTooLarge = fmt.Errorf("%w: it unpacks to more than %s", errLimit, text.Size(MaxUnpacked))
@@ -47,6 +51,8 @@ type unpacker struct {
 	root  string
 	stage *progress.Stage
 	links []link
+	// owners are those that a tar records, by the path that is unpacked to.
+	owners map[string]disk.Owner
 
 	files             int
 	written, inflated int64
@@ -143,6 +149,9 @@ func (u *unpacker) handler(into string, depth int) archives.FileHandler {
 			return fmt.Errorf("%w: it holds more than %d files", errLimit, MaxFiles)
 		}
 		at := placeOf(into, f.NameInArchive)
+		if header, inTar := f.Header.(*tar.Header); inTar {
+			u.owners[at.path()] = disk.Owner{UID: header.Uid, GID: header.Gid}
+		}
 		if f.LinkTarget != "" {
 			u.links = append(u.links, linkOf(at, f))
 		}
@@ -178,7 +187,7 @@ func (u *unpacker) extract(ctx context.Context, content *bufio.Reader, size int6
 		return false, u.write(ctx, at.path(), bytes.NewReader(head), 0)
 	case formatOf(head) != nil:
 		return true, u.extractNested(ctx, content, size, at, depth)
-	case hasBoltMagic(head), isSegmentName(name), isSnapDirName(name), isSideFile(name), strings.HasSuffix(name, ".db"):
+	case hasBoltMagic(head), isSegmentName(name), isSnapDirName(name), isSideFile(name), name == CarvedRecord, strings.HasSuffix(name, ".db"):
 		return true, u.write(ctx, at.path(), content, size)
 	}
 	return false, nil

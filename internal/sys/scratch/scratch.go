@@ -24,7 +24,7 @@ type Space struct {
 }
 
 func explain(err error) error {
-	return fmt.Errorf("no place for scratch data (choose one with --tmp-dir): %w", err)
+	return fmt.Errorf("no place for scratch data (choose one with Config.TmpDir): %w", err)
 }
 
 // Dir makes a folder that only the user can enter, and returns its real path.

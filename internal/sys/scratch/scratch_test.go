@@ -27,9 +27,9 @@ func TestCloseTakesEverythingBack(t *testing.T) {
 	fixtures.Check(t, space.Close())
 }
 
-func TestAMissingParentNamesTheFlag(t *testing.T) {
+func TestAMissingParentNamesTheOption(t *testing.T) {
 	space := &scratch.Space{Parent: filepath.Join(t.TempDir(), "missing")}
-	if _, err := space.Dir(); err == nil || !strings.Contains(err.Error(), "--tmp-dir") {
+	if _, err := space.Dir(); err == nil || !strings.Contains(err.Error(), "Config.TmpDir") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -49,4 +49,20 @@ func TestSparseWriterKeepsEveryByte(t *testing.T) {
 	if !bytes.Equal(fixtures.Read(t, file.Name()), slices.Concat(pieces...)) {
 		t.Error("the content differs")
 	}
+}
+
+func TestReleaseClosesOneFile(t *testing.T) {
+	space := &scratch.Space{Parent: t.TempDir()}
+	released, err := space.File()
+	fixtures.Check(t, err)
+	kept, err := space.File()
+	fixtures.Check(t, err)
+	fixtures.Check(t, space.Release(released))
+	fixtures.Check(t, space.Release(released))
+	if _, err := released.WriteString("x"); err == nil {
+		t.Error("the released file is still open")
+	}
+	_, err = kept.WriteString("x")
+	fixtures.Check(t, err)
+	fixtures.Check(t, space.Close())
 }

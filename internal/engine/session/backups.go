@@ -1,0 +1,235 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/internal/input/backups"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+)
+
+// Target is the earliest point in the history that will be asked for. It decides
+// which backups of a folder are opened. The zero Target is the end.
+type Target struct {
+	Revision int64
+	Index    uint64
+	Time     time.Time
+	// StampOf, if set, returns the time at which a value says that it was written,
+	// or zero. That dates a backup better than its name does.
+	StampOf func(value []byte) time.Time
+}
+
+func (t Target) isEnd() bool { return t.Revision <= 0 && t.Index == 0 && t.Time.IsZero() }
+
+func (t Target) String() string {
+	switch {
+	case t.Revision > 0:
+		return fmt.Sprintf("revision %d", t.Revision)
+	case t.Index > 0:
+		return fmt.Sprintf("entry %d", t.Index)
+	}
+	return t.Time.UTC().Format(time.RFC3339)
+}
+
+func (t Target) isReachedBy(b *backups.Backup) bool {
+	switch {
+	case t.Revision > 0:
+		return b.Revision >= t.Revision
+	case t.Index > 0:
+		return b.Index >= t.Index
+	}
+	return t.timeOf(b).After(t.Time)
+}
+
+func (t Target) timeOf(b *backups.Backup) time.Time {
+	var latest time.Time
+	if t.StampOf == nil {
+		return b.Time
+	}
+	for _, value := range b.LastValues {
+		if stamp := t.StampOf(value); stamp.After(latest) {
+			latest = stamp
+		}
+	}
+	if latest.IsZero() {
+		return b.Time
+	}
+	return latest
+}
+
+// pick is a backup that was chosen from a folder.
+type pick struct {
+	folder *backups.Folder
+	backup *backups.Backup
+	reason string
+	opened *evidence.Source
+}
+
+// openFolders lists the folders among what was found. The named sources are open.
+func (r *Session) openFolders(ctx context.Context, found []source.Source) error {
+	for len(found) > 0 {
+		count := 1
+		for count < len(found) && found[count].Folder == found[0].Folder {
+			count++
+		}
+		folder, err := backups.Open(ctx, found[:count], r.named, r.config.TmpDir)
+		if err != nil {
+			return err
+		}
+		r.Folders = append(r.Folders, folder)
+		if len(folder.Backups) == 0 {
+			return fmt.Errorf("%s: %w; its bbolt files are those of other programs", folder.Label, source.ErrNoData)
+		}
+		found = found[count:]
+	}
+	return nil
+}
+
+// PickBackups opens the backups of each folder that a target needs, and reports
+// whether Sources has changed. Views that were built before stay usable.
+func (r *Session) PickBackups(ctx context.Context, target Target) (changed bool, err error) {
+	var picks []pick
+	for _, folder := range r.Folders {
+		chosen, err := choose(ctx, folder, target)
+		if err != nil {
+			return false, fmt.Errorf("%s: %w", folder.Label, err)
+		}
+		picks = append(picks, chosen...)
+	}
+	sources := slices.Clone(r.named)
+	for i := range picks {
+		p := &picks[i]
+		if p.opened, err = r.openBackup(ctx, p.backup); err != nil {
+			return false, err
+		}
+		if !slices.Contains(sources, p.opened) {
+			sources = append(sources, p.opened)
+		}
+	}
+	changed = !slices.Equal(sources, r.Sources)
+	r.Sources, r.picks, r.config.Target = sources, picks, target
+	return changed, nil
+}
+
+// choose gives the newest good backup for the end. For an earlier point it gives the
+// one before, which a log can roll forward, and the one after, which can be cut back.
+func choose(ctx context.Context, folder *backups.Folder, target Target) (picks []pick, err error) {
+	add := func(b *backups.Backup, reason string) {
+		if b != nil {
+			picks = append(picks, pick{folder: folder, backup: b, reason: reason})
+		}
+	}
+	if target.isEnd() {
+		newest, err := folder.NewestGood(ctx)
+		add(newest, "the newest good backup")
+		return picks, err
+	}
+	before, after, err := folder.Around(ctx, target.isReachedBy)
+	add(after, "the oldest good backup that reaches "+target.String())
+	add(before, "the newest good backup before "+target.String())
+	return picks, err
+}
+
+// openBackup opens each file once, also if it was named as well.
+func (r *Session) openBackup(ctx context.Context, b *backups.Backup) (*evidence.Source, error) {
+	if i := slices.IndexFunc(r.named, func(s *evidence.Source) bool { return s.File == b.Path }); i >= 0 {
+		return r.named[i], nil
+	}
+	if r.openedBackups[b] == nil {
+		opened, err := b.Open(ctx, r.opening)
+		if err != nil {
+			return nil, err
+		}
+		r.openedBackups[b] = opened
+	}
+	return r.openedBackups[b], nil
+}
+
+// buildWithPicks is Build on all sources. A picked backup can look right and still
+// lie on another branch of the history, which only a full comparison shows. It is
+// then replaced by the next best, so that it never spoils the run.
+func (r *Session) buildWithPicks(ctx context.Context, options Options) (*View, error) {
+	// Each try reads every source in full. After so many, the run goes on without.
+	const mostTries = 4
+	for tries := 1; ; tries++ {
+		view, err := Build(ctx, r.Sources, options)
+		if len(r.picks) == 0 || len(r.Sources) == 1 {
+			return view, err
+		}
+		misfit, found := r.misfit(view, err)
+		if !found {
+			return view, err
+		}
+		if err != nil && tries == 1 && len(r.named) > 1 { // the named ones may disagree by themselves
+			if _, err := Build(ctx, r.named, options); err != nil {
+				return nil, err
+			}
+		}
+		misfit.backup.Disown("its history differs from that of the other sources")
+		if tries == mostTries && len(r.named) > 0 {
+			r.Sources, r.picks = r.named, nil
+		} else if _, err := r.PickBackups(ctx, r.config.Target); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// misfit returns a pick that the outcome of Build speaks against.
+func (r *Session) misfit(view *View, buildErr error) (pick, bool) {
+	picks := slices.DeleteFunc(slices.Clone(r.picks), func(p pick) bool { return slices.Contains(r.named, p.opened) })
+	if len(picks) == 0 || buildErr != nil && !errors.Is(buildErr, ErrMixed) {
+		return pick{}, false
+	}
+	if buildErr != nil {
+		// With no named source, the first pick is the one that is needed most.
+		if len(r.named) == 0 {
+			return picks[len(picks)-1], true
+		}
+		return picks[0], true
+	}
+	for _, p := range picks {
+		isRejected := slices.ContainsFunc(view.Bases, func(b *Base) bool { return b.Source == p.opened && b.RejectReason != "" })
+		if isRejected && (view.Base == nil || view.Base.Source != p.opened) {
+			return p, true
+		}
+	}
+	return pick{}, false
+}
+
+// Notes says which backups were picked, and why. Each is a clause.
+func (r *Session) Notes() (notes []string) {
+	for _, p := range r.picks {
+		notes = append(notes, fmt.Sprintf("%s (revision %d) is used, as %s of the %d in %s",
+			text.Escape(p.backup.Name), p.backup.Revision, p.reason, len(p.folder.Backups), p.folder.Label))
+	}
+	return notes
+}
+
+// passedOver names the backups of a folder that were found unusable.
+func passedOver(folder *backups.Folder) string {
+	var problems []string
+	for _, b := range folder.Backups {
+		if b.Problem != "" {
+			problems = append(problems, fmt.Sprintf("%s (%s)", text.Escape(b.Name), b.Problem))
+		}
+	}
+	return text.List(problems, 3)
+}
+
+func (r *Session) backupWarnings() (warnings []string) {
+	for _, folder := range r.Folders {
+		problems := passedOver(folder)
+		switch {
+		case !slices.ContainsFunc(r.picks, func(p pick) bool { return p.folder == folder }):
+			warnings = append(warnings, fmt.Sprintf("no backup in %s can be used: %s", folder.Label, problems))
+		case problems != "":
+			warnings = append(warnings, fmt.Sprintf("in %s, these backups were passed over: %s", folder.Label, problems))
+		}
+	}
+	return warnings
+}

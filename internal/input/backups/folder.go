@@ -1,0 +1,198 @@
+// Package backups judges a folder of backups, and finds the right one in it while
+// it reads as few as it can.
+//
+// Backups whose names give a time are in the order of those times, which holds
+// even if a restore has set the revision back. Others are in the order of their
+// revisions, because a copy loses a file's own time. Each way of naming makes one
+// series, and two series are compared by revision.
+//
+// A backup is good if its hash, if it has one, and its pages are sound, it holds a
+// key, and it is of the right cluster. That is the cluster of the sources that are
+// named beside the folder, or else the one that most of the folder's backups are of.
+package backups
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+)
+
+// Folder is a folder of backups.
+type Folder struct {
+	Label, Path string
+	// Backups are the newest first, as far as they have been read.
+	Backups []*Backup
+
+	series [undated + 1][]*Backup // each with its newest first
+	// belongs reports whether a backup is of the right cluster, and otherCluster
+	// says it of one that is not.
+	belongs      func(*identity) bool
+	otherCluster string
+}
+
+// Open puts a folder's backups in order. Beside are the sources that were named
+// with it. The caller closes the result.
+func Open(ctx context.Context, found []source.Source, beside []*evidence.Source, tmpDir string) (*Folder, error) {
+	f := &Folder{Label: text.Escape(filepath.Clean(found[0].Arg)), Path: found[0].Folder}
+	for _, at := range found {
+		b := newBackup(at, tmpDir)
+		f.series[b.style] = append(f.series[b.style], b)
+	}
+	if err := panics.Catch(func() error { return f.survey(ctx, beside) }); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	f.list()
+	return f, nil
+}
+
+func (f *Folder) survey(ctx context.Context, beside []*evidence.Source) error {
+	for _, series := range f.series {
+		for _, b := range series {
+			// To look into a packed backup is to unpack all of it, so its name must do.
+			if b.at.Packed && b.TimeInName {
+				continue
+			}
+			if err := b.peek(ctx); err != nil {
+				return err
+			}
+		}
+		slices.SortFunc(series, newerInSeries)
+	}
+	return f.findCluster(ctx, beside)
+}
+
+func newerInSeries(a, b *Backup) int {
+	if a.TimeInName && !a.Time.Equal(b.Time) {
+		return b.Time.Compare(a.Time)
+	}
+	return newerByContent(a, b)
+}
+
+func newerByContent(a, b *Backup) int {
+	return cmp.Or(cmp.Compare(b.Revision, a.Revision), cmp.Compare(b.Index, a.Index), b.Time.Compare(a.Time), cmp.Compare(b.Name, a.Name))
+}
+
+// list merges the series into Backups, and marks those of another cluster.
+func (f *Folder) list() {
+	f.Backups = nil
+	for _, series := range f.series {
+		var merged []*Backup
+		for _, b := range series {
+			if b.State == stray {
+				continue
+			}
+			f.judgeCluster(b)
+			for len(f.Backups) > 0 && isListedBefore(f.Backups[0], b) {
+				merged, f.Backups = append(merged, f.Backups[0]), f.Backups[1:]
+			}
+			merged = append(merged, b)
+		}
+		f.Backups = slices.Concat(merged, f.Backups)
+	}
+}
+
+// isListedBefore compares backups of two series. The revision of a rejected one
+// says nothing of its age.
+func isListedBefore(a, b *Backup) bool {
+	if a.isRejected() || b.isRejected() || !a.isPeeked || !b.isPeeked {
+		return a.Time.After(b.Time)
+	}
+	return newerByContent(a, b) < 0
+}
+
+func (f *Folder) findCluster(ctx context.Context, beside []*evidence.Source) error {
+	var named identity
+	for _, s := range beside {
+		if err := named.addSource(ctx, s); err != nil {
+			return err
+		}
+	}
+	if named.isKnown() {
+		f.belongs, f.otherCluster = named.sharesLog, "it is of another cluster than "+beside[0].Label+", or from before a restore"
+		return nil
+	}
+	voters, err := f.voters(ctx)
+	if err != nil {
+		return err
+	}
+	most := largestGroup(voters)
+	f.belongs = func(id *identity) bool { return len(most) == 0 || slices.ContainsFunc(most, id.sharesHistory) }
+	f.otherCluster = "it is of another cluster than the folder's other backups"
+	return nil
+}
+
+// voters returns the identities of the backups that have been looked into, which
+// include the newest few of each series.
+func (f *Folder) voters(ctx context.Context) (voters []*identity, err error) {
+	const fewestToOutvoteOne = 3
+	for _, series := range f.series {
+		count := 0
+		for _, b := range series {
+			if count < fewestToOutvoteOne {
+				if err := b.peek(ctx); err != nil {
+					return nil, err
+				}
+			}
+			if b.isPeeked && !b.isRejected() {
+				voters = append(voters, &b.identity)
+				count++
+			}
+		}
+	}
+	return voters, nil
+}
+
+// largestGroup returns the voters of the most common cluster, and of equals the one
+// that comes first. Compaction changes the oldest records over time, so a backup
+// need only agree with one other of its group.
+func largestGroup(voters []*identity) (largest []*identity) {
+	var groups [][]*identity
+	for _, voter := range voters {
+		i := slices.IndexFunc(groups, func(group []*identity) bool { return slices.ContainsFunc(group, voter.sharesHistory) })
+		if i < 0 {
+			i, groups = len(groups), append(groups, nil)
+		}
+		groups[i] = append(groups[i], voter)
+	}
+	for _, group := range groups {
+		if len(group) > len(largest) {
+			largest = group
+		}
+	}
+	return largest
+}
+
+func (f *Folder) judgeCluster(b *Backup) {
+	if b.isPeeked && !b.isRejected() && !f.belongs(&b.identity) {
+		b.reject(Unrelated, f.otherCluster)
+	}
+}
+
+// CheckAll reads every backup in full, one at a time.
+func (f *Folder) CheckAll(ctx context.Context) error {
+	defer f.list()
+	for _, b := range f.Backups {
+		if b.State != "" {
+			continue
+		}
+		if err := errors.Join(b.check(ctx), b.Release()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close removes all that was unpacked.
+func (f *Folder) Close() (err error) {
+	for _, b := range slices.Concat(f.series[:]...) {
+		err = errors.Join(err, b.Release())
+	}
+	return err
+}

@@ -1,0 +1,235 @@
+package live
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// commit is one commit of the db, with the pages that the next commit may free.
+type commit struct {
+	metas  metas
+	meta   []byte // the newer of the two
+	txID   uint64
+	pages  uint64 // the high-water mark
+	hot    map[uint64]page
+	cold   []uint64 // the roots of the subtrees left of the key bucket's right edge
+	status status
+}
+
+// status is what the bucket "meta" says.
+type status struct {
+	isKnown bool
+	index   uint64
+	// The marks of the last compaction that was begun, and of the last that ended.
+	scheduled, finished []byte
+}
+
+// keepsColdPagesUntil reports whether c's cold pages were still untouched at a
+// later commit.
+func (c *commit) keepsColdPagesUntil(later *commit) bool {
+	if c.metas == later.metas {
+		return true
+	}
+	if !c.status.isKnown || !later.status.isKnown {
+		return false
+	}
+	wasCompacting := bytes.Compare(c.status.scheduled, c.status.finished) > 0
+	return !wasCompacting && bytes.Equal(c.status.scheduled, later.status.scheduled)
+}
+
+// scope says which hot pages are read.
+type scope bool
+
+const (
+	allHotPages scope = true
+	statusOnly  scope = false
+)
+
+// errOvertaken means that etcd committed while hot pages were being read.
+var errOvertaken = errors.New("etcd commits faster than the top of its db can be read")
+
+// errNoCommit means that there is no tree to follow.
+var errNoCommit = errors.New("neither meta page of the db is valid")
+
+// readCommit reads the hot pages of the newest commit. It starts over until the
+// meta pages are the same before and after.
+//
+// A million leases take longer to read than etcd takes between two commits. So an
+// attempt keeps the pages that it has proved for the next. That is sound if the
+// next is of the very next commit: bbolt never writes over a page of the commit
+// before, so a page that both trees refer to is the same in both.
+func (f boltFile) readCommit(ctx context.Context, wanted scope) (*commit, error) {
+	var previous *commit
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		w, err := f.startWalk(wanted, previous)
+		if err != nil {
+			return nil, err
+		}
+		err = w.run()
+		if !errors.Is(err, errOvertaken) {
+			return w.commit, err
+		}
+		previous = w.commit
+	}
+	return nil, fmt.Errorf("%w; %s", errOvertaken, otherWay)
+}
+
+// hotWalk is one attempt to read a commit's hot pages.
+type hotWalk struct {
+	*commit
+	file      boltFile
+	wanted    scope
+	inherited map[uint64]page
+	// unproved pages move to commit.hot once the meta pages are seen unchanged.
+	unproved map[uint64]page
+}
+
+func (f boltFile) startWalk(wanted scope, previous *commit) (*hotWalk, error) {
+	both, err := f.readMetas()
+	if err != nil {
+		return nil, err
+	}
+	meta, found := both.newest()
+	if !found {
+		return nil, errNoCommit
+	}
+	c := &commit{metas: both, meta: meta, txID: le.Uint64(meta[metaTxID:]), pages: le.Uint64(meta[metaPages:]), hot: map[uint64]page{}}
+	w := &hotWalk{commit: c, file: f, wanted: wanted, unproved: map[uint64]page{}}
+	if previous != nil && c.txID == previous.txID+1 {
+		w.inherited = previous.hot
+	}
+	return w, nil
+}
+
+func (w *hotWalk) run() error {
+	if err := w.walk(le.Uint64(w.meta[metaRoot:]), w.takeBuckets); err != nil {
+		return err
+	}
+	if w.wanted == allHotPages {
+		if _, err := w.take(le.Uint64(w.meta[metaFreelist:])); err != nil { // on Linux, etcd stores none
+			return err
+		}
+	}
+	return w.prove()
+}
+
+// take reads a page. It returns nil for one that does not exist or is already
+// taken, so a cycle ends.
+func (w *hotWalk) take(id uint64) (p page, err error) {
+	if w.hot[id] != nil || w.unproved[id] != nil {
+		return nil, nil
+	}
+	p = w.inherited[id]
+	if p == nil {
+		p, err = w.file.readPage(id, w.pages)
+	}
+	if p == nil || err != nil {
+		return nil, err
+	}
+	w.unproved[id] = p
+	const pagesPerProof = 64 // a proof costs two reads
+	if len(w.unproved) == pagesPerProof {
+		return p, w.prove()
+	}
+	return p, nil
+}
+
+func (w *hotWalk) prove() error {
+	now, err := w.file.readMetas()
+	if err != nil {
+		return err
+	}
+	if now != w.metas {
+		return errOvertaken
+	}
+	for id, p := range w.unproved {
+		w.hot[id] = p
+	}
+	clear(w.unproved)
+	return nil
+}
+
+// walk takes a whole tree.
+func (w *hotWalk) walk(id uint64, onLeaf func(page) error) error {
+	p, err := w.take(id)
+	if err != nil {
+		return err
+	}
+	if !p.isBranch() {
+		return onLeaf(p)
+	}
+	for _, e := range p.elements() {
+		if err := w.walk(e.child, onLeaf); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// takeBuckets takes the hot pages of each bucket that a leaf lists.
+func (w *hotWalk) takeBuckets(leaf page) error {
+	for _, e := range leaf.elements() {
+		if !e.isBucket || len(e.value) < bucketHeaderSize {
+			continue
+		}
+		if err := w.takeBucket(string(e.key), le.Uint64(e.value), e.value[bucketHeaderSize:]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// takeBucket is given a root of zero for a bucket that lies inline, in its parent.
+func (w *hotWalk) takeBucket(name string, root uint64, inline page) error {
+	switch {
+	case name == db.MetaBucket && root == 0:
+		return w.readStatus(inline)
+	case name == db.MetaBucket:
+		return w.walk(root, w.readStatus)
+	case w.wanted == statusOnly:
+		return nil
+	case name == db.KeyBucket:
+		return w.takeRightEdge(root)
+	}
+	return w.walk(root, func(page) error { return nil })
+}
+
+func (w *hotWalk) takeRightEdge(id uint64) error {
+	p, err := w.take(id)
+	if err != nil || !p.isBranch() {
+		return err
+	}
+	children := p.elements()
+	if len(children) == 0 {
+		return nil
+	}
+	last := len(children) - 1
+	for _, e := range children[:last] {
+		w.cold = append(w.cold, e.child)
+	}
+	return w.takeRightEdge(children[last].child)
+}
+
+func (w *hotWalk) readStatus(leaf page) error {
+	w.status.isKnown = leaf.isLeaf()
+	for _, e := range leaf.elements() {
+		switch key := string(e.key); {
+		case key == db.IndexKey && len(e.value) == 8:
+			w.status.index = binary.BigEndian.Uint64(e.value)
+		case key == db.ScheduledKey:
+			w.status.scheduled = e.value
+		case key == db.FinishedKey:
+			w.status.finished = e.value
+		}
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package db_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// faulty fails one read, with what fault returns or does.
+type faulty struct {
+	io.ReaderAt
+	readsLeft atomic.Int64
+	fault     func() error
+}
+
+func (f *faulty) ReadAt(p []byte, offset int64) (int, error) {
+	if f.readsLeft.Add(-1) == 0 {
+		return 0, f.fault()
+	}
+	return f.ReaderAt.ReadAt(p, offset)
+}
+
+func ignore(*db.Record) error { return nil }
+
+func TestEachFailedReadIsAnErrorAndNotDamage(t *testing.T) {
+	t.Parallel()
+	content := fixtures.Read(t, write(t, 512, 3000, small))
+	for nth := int64(1); ; nth += 1 + nth/8 {
+		data := &faulty{ReaderAt: bytes.NewReader(content), fault: func() error { return syscall.ESTALE }}
+		data.readsLeft.Store(nth)
+		file := db.Open(data, int64(len(content)))
+		_, err := file.Tree(file.Commits[0]).Scan(t.Context(), ignore)
+		if err == nil {
+			_, err = file.HashMatches(t.Context())
+		}
+		if data.readsLeft.Load() > 0 {
+			fixtures.Check(t, err)
+			return
+		}
+		if !errors.Is(err, syscall.ESTALE) || !errors.Is(file.Err(), syscall.ESTALE) {
+			t.Fatalf("read %d failed, and the result is %v", nth, err)
+		}
+	}
+}
+
+func TestAPanicDuringAScanIsAnError(t *testing.T) {
+	t.Parallel()
+	content := fixtures.Read(t, write(t, 512, 3000, small))
+	cause := errors.New("the cause")
+	for nth := int64(1); nth < 100; nth += 7 {
+		data := &faulty{ReaderAt: bytes.NewReader(content), fault: func() error { panic(cause) }}
+		file := db.Open(data, int64(len(content)))
+		tree := file.Tree(file.Commits[0])
+		_, err := tree.Scan(t.Context(), func(r *db.Record) error {
+			if r.Main > 20*nth {
+				panic(cause)
+			}
+			return nil
+		})
+		if !errors.Is(err, cause) {
+			t.Errorf("a panic in visit: %v", err)
+		}
+		data.readsLeft.Store(nth)
+		if _, err := tree.Scan(t.Context(), ignore); !errors.Is(err, cause) {
+			t.Errorf("a panic in read %d: %v", nth, err)
+		}
+	}
+}
+
+func TestOpenFileWithNoCommit(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "db")
+	fixtures.Check(t, os.WriteFile(path, []byte("text"), 0o600))
+	if _, err := db.OpenFile(path); !errors.Is(err, db.ErrNoCommit) {
+		t.Error(err)
+	}
+}
+
+// leafOf returns the offset of the page that holds a revision.
+func leafOf(t *testing.T, r result, main int64) (leaf int64) {
+	record, _ := r.tree.Find(db.Revision{Main: main})
+	fixtures.Check(t, r.tree.File.Pages(t.Context(), func(int64) bool { return false }, func(p *db.Page, _ bool) error {
+		if p.Offset <= record.Stored.Offset {
+			leaf = p.Offset
+		}
+		return nil
+	}))
+	return leaf
+}
+
+func TestALeafMustStartWithTheKeyInItsParent(t *testing.T) {
+	t.Parallel()
+	path := write(t, 4096, 200, small)
+	first, _ := scanFile(t, path).tree.Find(db.Revision{Main: 2})
+	content := fixtures.Read(t, path)
+	// The parent now says that the leaf starts at revision 1, so its keys are still in range.
+	inParent := bytes.LastIndex(content, first.Stored.Key)
+	if int64(inParent) == first.Stored.Offset {
+		t.Fatal("the branch lies before its leaves")
+	}
+	copy(content[inParent:], db.Revision{Main: 1}.Append(nil))
+	scan(t, bytes.NewReader(content), int64(len(content))).expect(t, db.Misordered, 200)
+}
+
+func TestAnotherPageInTheMiddleOfAValue(t *testing.T) {
+	t.Parallel()
+	const pageSize, large = 4096, 150
+	path := write(t, pageSize, 200, func(main int64) int {
+		if main == large {
+			return 5 * pageSize
+		}
+		return 100
+	})
+	sound, content := scanFile(t, path), fixtures.Read(t, path)
+	overflow, other := leafOf(t, sound, large)+2*pageSize, leafOf(t, sound, 2)
+	// A value may well hold a page of some other db, at another place.
+	copy(content[overflow:], content[other:other+pageSize])
+	if r := scan(t, bytes.NewReader(content), int64(len(content))); len(r.damage) > 0 {
+		t.Errorf("%+v", r.damage)
+	}
+	binary.LittleEndian.PutUint64(content[overflow:], uint64(overflow/pageSize))
+	scan(t, bytes.NewReader(content), int64(len(content))).expect(t, db.BadPage, 200)
+}
