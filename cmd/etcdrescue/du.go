@@ -66,7 +66,8 @@ func (a *app) duCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if escapeNames(report); a.format.isJSON {
+				escapeNames(report)
+				if a.format.isJSON {
 					err = writeJSON(a.out, report)
 				} else {
 					a.out.spaceUsed(report, g)
@@ -83,6 +84,12 @@ func (a *app) duCommand() *cobra.Command {
 func escapeNames(report *du.Report) {
 	for i, group := range report.Groups {
 		report.Groups[i].Name = text.Escape(group.Name)
+	}
+	for i, group := range report.Leases.Groups {
+		report.Leases.Groups[i].Name = text.Escape(group.Name)
+	}
+	for i, file := range report.Leftovers {
+		report.Leftovers[i].Path = text.Escape(file.Path)
 	}
 	for _, ranking := range [][]du.RankedKey{report.Largest, report.Rewritten} {
 		for i, ranked := range ranking {
@@ -111,12 +118,56 @@ func (p *printer) spaceUsed(r *du.Report, g groupFlags) {
 	share(r.Total, "(total)")
 	p.rankedKeys("LARGEST", r.Largest, text.Size)
 	p.rankedKeys("REVISIONS", r.Rewritten, decimal)
+	p.leftovers(r.Leftovers, g.limit)
 	p.line("")
+	p.leases(r.Leases)
 	p.field("Compact", fmt.Sprintf("to revision %d frees about %s inside the file", r.Revision, text.Size(r.Total.HistoryBytes)))
 	if r.File != nil {
 		p.field("Defrag", fmt.Sprintf("shrinks the file of %s by about %s, or after compaction by %s",
 			text.Size(r.File.Bytes), text.Size(r.File.FreeBytes), text.Size(min(r.File.Bytes, r.File.FreeBytes+r.Total.HistoryBytes))))
 	}
+	var leftoverBytes int64
+	for _, file := range r.Leftovers {
+		leftoverBytes += file.Bytes
+	}
+	if len(r.Leftovers) > 0 {
+		p.field("Leftover", fmt.Sprintf(`%s in %s that etcd no longer uses. Run "etcdrescue doctor" before you remove any: one may be a sound copy of a damaged db`,
+			text.Size(leftoverBytes), text.Count(len(r.Leftovers), "file")))
+	}
+}
+
+func (p *printer) leftovers(files []du.Leftover, limit uint) {
+	if len(files) > 0 {
+		p.line("\n%9s  FILE", "LEFTOVER")
+	}
+	shown, left := firstOf(files, limit)
+	for _, file := range shown {
+		p.line("%9s  %s", text.Size(file.Bytes), file.Path)
+	}
+	if left > 0 {
+		p.line("%9s  (%d more; see --limit)", "", left)
+	}
+}
+
+func (p *printer) leases(l du.Leases) {
+	if l.Count == 0 {
+		return
+	}
+	var ttls, groups []string
+	for _, share := range l.TTLs {
+		ttls = append(ttls, fmt.Sprintf("%d s (%d)", share.Seconds, share.Leases))
+	}
+	for _, group := range l.Groups {
+		groups = append(groups, fmt.Sprintf("%s (%d)", group.Name, group.Keys))
+	}
+	lines := []string{
+		fmt.Sprintf("%d in %s, of which %d without a key", l.Count, text.Size(l.Bytes), l.Unused),
+		"most common TTLs: " + strings.Join(ttls, ", "),
+	}
+	if len(groups) > 0 {
+		lines = append(lines, "most keys with a lease: "+strings.Join(groups, ", "))
+	}
+	p.field("Leases", lines...)
 }
 
 func (p *printer) rankedKeys(heading string, ranking []du.RankedKey, format func(int64) string) {

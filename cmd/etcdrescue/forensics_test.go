@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -161,6 +162,10 @@ func (in incident) testDu(t *testing.T) {
 	}
 	execute(t, "du", in.dir, "--by", "resource,namespace").exits(exitDone).says("0 2 configmaps shop", "1 1 secrets prod", menuKey+" (deleted)")
 	execute(t, "du", in.dir, "--limit=1").exits(exitDone).says("(2 more; see --limit)")
+
+	dir := fixtures.Copy(t, in.dir)
+	fixtures.Check(t, os.WriteFile(fixtures.DB(dir)+".tmp.123", make([]byte, 2<<20), 0o600))
+	execute(t, "du", dir).exits(exitDone).says("2.0 MiB "+fixtures.DB(dir)+".tmp.123", "2.0 MiB in 1 file that etcd no longer uses")
 }
 
 // Each command must hide values unless asked, and let no control byte through.

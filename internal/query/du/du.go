@@ -1,4 +1,4 @@
-// Package du tells what fills a db.
+// Package du tells what fills a db, and the folder around it.
 package du
 
 import (
@@ -46,7 +46,10 @@ type Report struct {
 	Largest   []RankedKey `json:"largest"`
 	Rewritten []RankedKey `json:"most_rewritten"`
 	// File is nil if the keys do not come from one sound db file.
-	File *File `json:"file,omitempty"`
+	File   *File  `json:"file,omitempty"`
+	Leases Leases `json:"leases"`
+	// Leftovers are those of all sources, the largest first.
+	Leftovers []Leftover `json:"leftover_files"`
 }
 
 // File is the db file as it lies on disk, without the tail.
@@ -69,6 +72,7 @@ type Counter struct {
 
 	seed               maphash.Seed
 	keys               map[uint64]keyState
+	leased             map[uint64]int64 // the lease of each live key that has one
 	shares             []Share
 	groups             map[string]uint32 // into shares
 	name               []byte
@@ -88,7 +92,7 @@ func New(grouping Grouping, top int) *Counter {
 func (c *Counter) Start(int64) {
 	*c = Counter{
 		grouping: c.grouping, top: c.top, seed: maphash.MakeSeed(), keys: map[uint64]keyState{}, groups: map[string]uint32{},
-		largest: newRanking(c.top), rewritten: newRanking(c.top),
+		leased: map[uint64]int64{}, largest: newRanking(c.top), rewritten: newRanking(c.top),
 	}
 }
 
@@ -108,6 +112,11 @@ func (c *Counter) Visit(r *db.Record) {
 	if replaced := int64(before.liveBytes); replaced > 0 {
 		group.Add(Share{Keys: -1, LiveBytes: -replaced, HistoryBytes: replaced})
 	}
+	if r.Lease != 0 {
+		c.leased[hash] = r.Lease
+	} else if seen {
+		delete(c.leased, hash)
+	}
 	if r.Deleted {
 		group.HistoryBytes += size
 	} else {
@@ -115,7 +124,8 @@ func (c *Counter) Visit(r *db.Record) {
 		group.Add(Share{Keys: 1, LiveBytes: size})
 		c.largest.offer(hash, r.Key, int64(len(r.Value)))
 	}
-	if c.keys[hash] = now; now.revisions > 1 {
+	c.keys[hash] = now
+	if now.revisions > 1 {
 		c.rewritten.offer(hash, r.Key, int64(now.revisions))
 	}
 }
@@ -146,6 +156,12 @@ func (c *Counter) Report(ctx context.Context, t *session.View) (*Report, error) 
 	}
 	report := c.sum()
 	report.Revision, report.Compacted = state.Revision, state.Compacted
+	report.Leases = c.sumLeases(state.Buckets)
+	report.Leftovers = []Leftover{}
+	for _, s := range t.Sources {
+		report.Leftovers = append(report.Leftovers, Leftovers(s)...)
+	}
+	slices.SortStableFunc(report.Leftovers, func(a, b Leftover) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	if b := t.Base; b.Tree != nil && b.Report != nil {
 		report.File = &File{b.File.Size, max(0, b.File.Size-b.Report.Check.UsedBytes)}
 	}
