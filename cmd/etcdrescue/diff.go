@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,19 +14,32 @@ import (
 )
 
 func (a *app) diffCommand() *cobra.Command {
-	var limit uint32
+	var f diffFlags
 	c := &cobra.Command{
 		Use:   "diff SOURCE SOURCE...",
-		Short: "Show whether members hold the same keys, and where they part",
+		Short: "Show what has changed, or whether members hold the same keys",
 		Long: `Compare the keys that etcd would serve from each source, and their history, at
 the highest revision that all have. Being behind, or compacted to another
-revision, is no difference. Exits 2 if there is one.`,
+revision, is no difference. Exits 2 if there is one.
+
+With --from-time or --from-revision, list the keys that were added, modified
+and deleted since then. One source is enough, and a backup may be added. With
+--changes, list them between two sources, OLD and NEW. These exit 0.`,
 		Example: `  etcdrescue diff node1.tar.gz node2.tar.gz node3.tar.gz
-  etcdrescue diff /var/lib/etcd backup.db -w json`,
-		Args: takes(1, -1), // one archive may hold several members
+  etcdrescue diff /var/lib/etcd --from-time 14:10
+  etcdrescue diff backup.db /var/lib/etcd --changes -w json`,
 		RunE: func(c *cobra.Command, sources []string) error {
+			if err := f.check(c, sources); err != nil {
+				return err
+			}
+			switch {
+			case f.changes:
+				return a.changesBetween(c.Context(), sources[0], sources[1], f)
+			case f.isSince():
+				return a.changesSince(c.Context(), sources, f)
+			}
 			return a.read(c.Context(), sources, func(r *session.Session) error {
-				result, err := diff.Sources(c.Context(), r, int(min(limit, 1<<30)))
+				result, err := diff.Sources(c.Context(), r, int(min(f.limit, 1<<30)))
 				if err != nil {
 					return err
 				}
@@ -37,11 +51,11 @@ revision, is no difference. Exits 2 if there is one.`,
 				if !result.Agree && err == nil {
 					err = errFound
 				}
-				return errors.Join(err, a.incomplete(result.Incomplete...))
+				return errors.Join(err, a.incomplete(shorten(result.Incomplete)...))
 			})
 		},
 	}
-	c.Flags().Uint32Var(&limit, "limit", 20, "the `number` of differing keys to list; 0 for all")
+	f.addFlags(c)
 	return c
 }
 
@@ -71,6 +85,10 @@ func (p *printer) comparison(r *diff.Result) {
 	}
 	if more := r.KeyCount - len(r.Keys); more > 0 {
 		p.line("  and %d more; see --limit", more)
+	}
+	if r.Agree && slices.ContainsFunc(r.Sources, func(s diff.Source) bool { return s.Revision > r.Revision }) {
+		p.line("")
+		p.paragraph(fmt.Sprintf(`Later writes were not compared. "etcdrescue diff OLD NEW --changes" lists what has changed since revision %d.`, r.Revision))
 	}
 	for _, note := range r.Notes {
 		p.line("")

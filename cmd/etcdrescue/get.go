@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
 	"github.com/etcdrescue/etcdrescue/internal/kube/objects"
 	"github.com/etcdrescue/etcdrescue/internal/query/keys"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
@@ -18,10 +20,12 @@ import (
 )
 
 type getFlags struct {
-	keyArgs
+	selectArgs
 	encryption                              encryptionFlag
 	revision                                int64
+	toTime                                  clock.Flag
 	limit                                   uint
+	order                                   string
 	keysOnly, countOnly, valueOnly, decodes bool
 }
 
@@ -35,57 +39,89 @@ func (f getFlags) wanted() int {
 	return int(min(f.limit, math.MaxInt32))
 }
 
+// query returns the sources among the arguments, and the question.
+func (f getFlags) query(c *cobra.Command, args []string) (sources []string, query keys.Query, err error) {
+	query = keys.Query{Revision: f.revision, Wanted: f.wanted(), KeysOnly: f.keysOnly || f.countOnly}
+	if f.revision < 0 {
+		return nil, query, usageError(c, "--rev cannot be negative")
+	}
+	switch strings.ToUpper(f.order) {
+	case "", "ASCEND":
+	case "DESCEND":
+		query.Descending = true
+	default:
+		return nil, query, usageError(c, "--order must be ASCEND or DESCEND")
+	}
+	sources, query.Selection, err = f.selection(c, args)
+	return sources, query, err
+}
+
 func (a *app) getCommand() *cobra.Command {
 	var f getFlags
 	c := &cobra.Command{
 		Use:   "get [SOURCE...] KEY",
 		Short: "Print keys and values, as etcdctl get would",
 		Long: `Print keys and values as etcd would serve them, with the WAL's tail applied.
+With --namespace or --resource, KEY may be left out.
+
+A revision that compaction has removed is read from the WAL, and from a backup
+if you name one as a further source.
 
 Values that are not plain text are escaped. For the bytes as they are, send
 --print-value-only to a file or a pipe; as in etcdctl, a newline follows each.`,
 		Example: `  etcdrescue get /var/lib/etcd / --prefix --keys-only
   etcdrescue get /var/lib/etcd /registry/pods/default/web --decode
+  etcdrescue get /var/lib/etcd -n shop --resource cm --to-time 14:10 --decode
   etcdrescue get backup.db /config --rev 1200 -w json`,
-		Args: takes(1, -1),
 		RunE: func(c *cobra.Command, args []string) error {
-			sources, span, err := f.split(c, args)
+			sources, query, err := f.query(c, args)
 			if err != nil {
 				return err
 			}
-			if f.revision < 0 {
-				return usageError(c, "--rev cannot be negative")
+			if f.toTime.IsSet() {
+				return a.readKeys(c.Context(), sources, nil, func(t *session.View) error { return a.getAtTime(c, t, query, f) })
 			}
-			found := keys.NewRange(span, f.revision, f.wanted())
-			return a.readKeys(c.Context(), sources, found, func(t *session.View) error { return a.get(c, t, found, f) })
+			found := query.Range()
+			return a.readKeys(c.Context(), sources, found, func(t *session.View) error {
+				answer, err := found.Answer(c.Context(), t)
+				if err != nil {
+					return a.explainRevision(t, err)
+				}
+				return a.get(c, t, answer, f)
+			})
 		},
 	}
 	f.addFlags(c)
 	f.encryption.addFlag(c)
 	c.Flags().Int64Var(&f.revision, "rev", 0, "the keys at this `revision`")
+	c.Flags().Var(&f.toTime, "to-time", "the keys at this `time`: "+clock.Forms)
 	c.Flags().UintVar(&f.limit, "limit", 0, "print at most this `number` of keys")
+	c.Flags().StringVar(&f.order, "order", "", "the `order` of the keys: ASCEND (the default) or DESCEND")
 	c.Flags().BoolVar(&f.keysOnly, "keys-only", false, "print no values")
 	c.Flags().BoolVar(&f.countOnly, "count-only", false, "print only the number of keys")
 	c.Flags().BoolVar(&f.valueOnly, "print-value-only", false, "print no keys")
 	c.Flags().BoolVar(&f.decodes, "decode", false, "print Kubernetes objects as YAML, or with -w json as JSON")
+	c.MarkFlagsMutuallyExclusive("rev", "to-time")
 	c.MarkFlagsMutuallyExclusive("keys-only", "count-only", "decode")
 	c.MarkFlagsMutuallyExclusive("keys-only", "count-only", "print-value-only")
 	return c
 }
 
-func (a *app) get(c *cobra.Command, t *session.View, found *keys.Range, f getFlags) error {
-	state, err := found.Finish(c.Context(), t)
-	if missing := t.Missing(0); errors.Is(err, keys.ErrFuture) && len(missing) > 0 {
-		return a.incomplete(append(missing, err.Error())...)
-	} else if errors.Is(err, keys.ErrCompacted) {
-		return fmt.Errorf(`%w; "etcdrescue history" may find older values in the WAL`, err)
-	} else if err != nil {
+func (a *app) getAtTime(c *cobra.Command, t *session.View, query keys.Query, f getFlags) (err error) {
+	query.Revision, err = a.revisionAt(c.Context(), t, f.toTime.Time, f.encryption)
+	if err != nil {
 		return err
 	}
-	for _, effect := range state.Caveats {
-		a.note(fmt.Sprintf("entry %d: %s", effect.Index, effect.Caveat))
+	answer, err := query.Answer(c.Context(), t)
+	if err != nil {
+		return a.explainRevision(t, err)
 	}
-	reply := getReply{f, found, found.Keys()}
+	return a.get(c, t, answer, f)
+}
+
+func (a *app) get(c *cobra.Command, t *session.View, answer *keys.Answer, f getFlags) (err error) {
+	a.note(answer.Notes...)
+	reply := getReply{getFlags: f, Answer: answer, values: &valueOpener{config: f.encryption.config}}
 	identity := t.Sources[0].Identity()
 	switch {
 	case f.decodes:
@@ -95,7 +131,7 @@ func (a *app) get(c *cobra.Command, t *session.View, found *keys.Range, f getFla
 		})
 	case a.format.isJSON:
 		err = reply.json(c, a.out, &etcdserverpb.ResponseHeader{
-			ClusterId: uint64(identity.ClusterID), MemberId: uint64(identity.MemberID), Revision: state.Revision, RaftTerm: max(t.Log.Term, t.Base.Term),
+			ClusterId: uint64(identity.ClusterID), MemberId: uint64(identity.MemberID), Revision: answer.Newest, RaftTerm: max(t.Log.Term, t.Base.Term),
 		})
 	default:
 		err = reply.simple(c, a.out)
@@ -103,21 +139,24 @@ func (a *app) get(c *cobra.Command, t *session.View, found *keys.Range, f getFla
 	if err != nil {
 		return err
 	}
-	return a.incomplete(t.Missing(f.revision)...)
+	return a.incomplete(append(answer.Missing, reply.values.missing()...)...)
 }
 
 // getReply prints keys one at a time, since their values may not fit in memory.
 type getReply struct {
 	getFlags
-	found *keys.Range
-	names []string
+	*keys.Answer
+	values *valueOpener
 }
 
 func (g getReply) each(c *cobra.Command, show func(*db.Record) error) error {
-	for _, name := range g.names {
-		r, err := g.found.Read(name)
+	for _, name := range g.Keys {
+		r, err := g.Read(c.Context(), name)
 		if err != nil {
 			return err
+		}
+		if !g.keysOnly {
+			r.Value = g.values.open(r.Key, r.Value)
 		}
 		if err := errors.Join(show(r), c.Context().Err()); err != nil {
 			return err
@@ -128,10 +167,10 @@ func (g getReply) each(c *cobra.Command, show func(*db.Record) error) error {
 
 func (g getReply) simple(c *cobra.Command, p *printer) error {
 	if g.countOnly {
-		p.line("%d", g.found.Count())
+		p.line("%d", g.Count)
 	}
 	if g.keysOnly {
-		for _, name := range g.names {
+		for _, name := range g.Keys {
 			_, _ = p.WriteString(text.Escape(name) + "\n\n") // etcdctl prints an empty value
 		}
 		return p.failure()
@@ -171,14 +210,14 @@ func (g getReply) json(c *cobra.Command, p *printer, header *etcdserverpb.Respon
 	if err != nil {
 		return err
 	}
-	if len(g.names) > 0 {
+	if len(g.Keys) > 0 {
 		_ = p.WriteByte(']')
 	}
-	if !g.countOnly && len(g.names) < g.found.Count() {
+	if !g.countOnly && len(g.Keys) < g.Count {
 		_, _ = p.WriteString(`,"more":true`)
 	}
-	if count := g.found.Count(); count > 0 {
-		_, _ = fmt.Fprintf(p, `,"count":%d`, count)
+	if g.Count > 0 {
+		_, _ = fmt.Fprintf(p, `,"count":%d`, g.Count)
 	}
 	p.line("}")
 	return p.failure()

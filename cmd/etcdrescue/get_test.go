@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
@@ -48,8 +49,10 @@ func TestGetPrintsWhatEtcdServes(t *testing.T) {
 			questions = append(questions, question{args, string(reply) + "\n"})
 		}
 		var compacted int64
+		var removed string
 		s.Lag(func() {
 			work.Run(s, 60)
+			removed = fmt.Sprintf("%d\n", s.Do(clientv3.OpGet("", clientv3.WithPrefix())).Get().Count)
 			compacted = s.Put("/a/0", "compacted here")
 			s.Compact(compacted)
 			s.Delete("/b/", clientv3.WithPrefix())
@@ -63,13 +66,20 @@ func TestGetPrintsWhatEtcdServes(t *testing.T) {
 			ask(clientv3.OpGet("/b", clientv3.WithFromKey()), "/b", "--from-key")
 			ask(clientv3.OpGet("/", clientv3.WithPrefix(), clientv3.WithCountOnly()), "/", "--prefix", "--count-only")
 			ask(clientv3.OpGet("/", clientv3.WithPrefix(), clientv3.WithLimit(1)), "/", "--prefix", "--limit=1")
+			descend := clientv3.WithSort(clientv3.SortByKey, clientv3.SortDescend)
+			ask(clientv3.OpGet("/a/0", clientv3.WithRange("/b/1")), "/a/0", "--range-end", "/b/1")
+			ask(clientv3.OpGet("/b/1", clientv3.WithRange("/a")), "/b/1", "--range-end", "/a")
+			ask(clientv3.OpGet("/", clientv3.WithPrefix(), descend), "/", "--prefix", "--order=DESCEND")
+			ask(clientv3.OpGet("/", clientv3.WithPrefix(), descend, clientv3.WithLimit(2)), "/", "--prefix", "--order=descend", "--limit=2")
 			ask(clientv3.OpGet("/a/0", clientv3.WithKeysOnly()), "/a/0", "--keys-only")
 		})
 		for _, q := range questions {
 			execute(t, append([]string{"get", "-w", "json", s.Dir}, q.args...)...).prints(q.want)
 		}
-		execute(t, "get", s.Dir, "last", "--rev", decimal(compacted-1)).exits(exitFailed).says("has been compacted: the oldest is " + decimal(compacted))
-		execute(t, "get", s.Dir, "last", "--rev", strconv.Itoa(1<<30)).exits(exitFailed).says("future revision")
+		execute(t, "get", s.Dir, "", "--prefix", "--count-only", "--rev", decimal(compacted-1)).prints(removed)
+		backup := s.Start().Backup()
+		execute(t, "get", backup, "last", "--rev", decimal(compacted-1)).exits(exitFailed).says("has been compacted: the oldest is " + decimal(compacted))
+		execute(t, "get", backup, "last", "--rev", strconv.Itoa(1<<30)).exits(exitFailed).says("future revision")
 	})
 }
 
@@ -80,6 +90,20 @@ func TestQueriesRefuseWrongArguments(t *testing.T) {
 		{"get DIR", "name both a SOURCE and a KEY"},
 		{"get DIR k --rev -1", "cannot be negative"},
 		{"get DIR k --keys-only --print-value-only", "keys-only"},
+		{"get DIR /absent/a /absent/z", "give the end as --range-end"},
+		{"get DIR k --order up", "ASCEND or DESCEND"},
+		{"get DIR k --prefix --range-end z", "range-end"},
+		{"get DIR --namespace=", "--namespace is empty"},
+		{"get DIR k --to-time soon", "expected RFC 3339"},
+		{"get DIR k --to-time 5m", "the data has no clock"},
+		{"get DIR k --encryption-config DIR", "not YAML or JSON"},
+		{"history DIR k --from-time 5m", "the data has no clock"},
+		{"history DIR k --from-time 5m --to-time 10m", "is after --to-time"},
+		{"wal dump DIR --to-time 5m", "the data has no clock"},
+		{"diff DIR --changes", "two sources"},
+		{"diff DIR --from-revision 0", "1 or more"},
+		{"diff DIR --from-revision 987654", "future revision"},
+		{"diff DIR DIR -n shop", "need --from-time"},
 		{"history some-key", "no SOURCE was named"},
 		{"undelete DIR k --user root:x", "needs --endpoints"},
 		{"undelete DIR k --endpoints=", "empty URL"},

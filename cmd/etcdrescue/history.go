@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,68 +13,126 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
+type historyFlags struct {
+	selectArgs
+	bounds              timeBounds
+	encryption          encryptionFlag
+	withValues, decodes bool
+}
+
 func (a *app) historyCommand() *cobra.Command {
-	var k keyArgs
-	var withValues bool
+	var f historyFlags
 	c := &cobra.Command{
 		Use:   "history [SOURCE...] KEY",
 		Short: "List every change to a key: when, by whom, and why it went",
 		Long: `List every change to a key that the db or the WAL still has, the oldest first.
+With --namespace or --resource, KEY may be left out.
 
-A change without a revision is only a request in the WAL: compaction has
-removed its result. An index marked ~ was found by content, and not by a replay.`,
+A change that is only in the WAL is a request whose result compaction has
+removed. A number marked ~ was inferred, and not found by a replay.`,
 		Example: `  etcdrescue history /var/lib/etcd /registry/namespaces/shop
+  etcdrescue history /var/lib/etcd -n shop --from-time 20m --decode
   etcdrescue history /var/lib/etcd /config/ --prefix --values`,
-		Args: takes(1, -1),
 		RunE: func(c *cobra.Command, args []string) error {
-			sources, span, err := k.split(c, args)
+			sources, selection, err := f.selection(c, args)
+			if err != nil {
+				return err
+			}
+			bounds, err := f.bounds.resolve(c)
 			if err != nil {
 				return err
 			}
 			return a.readKeys(c.Context(), sources, nil, func(t *session.View) error {
-				h, err := keys.ReadHistory(c.Context(), t, keys.Selection{Span: span})
-				if err == nil {
-					err = a.history(c.Context(), h, withValues)
-				}
+				h, err := keys.ReadNumberedHistory(c.Context(), t, selection)
 				if err != nil {
 					return err
 				}
-				return a.incomplete(h.Missing()...)
+				return a.history(c.Context(), h, bounds, f)
 			})
 		},
 	}
-	k.addFlags(c)
-	c.Flags().BoolVar(&withValues, "values", false, "print the values too, which may be secrets")
+	f.addFlags(c)
+	f.bounds.addFlags(c)
+	f.encryption.addFlag(c)
+	c.Flags().BoolVar(&f.withValues, "values", false, "print the values too, which may be secrets")
+	c.Flags().BoolVar(&f.decodes, "decode", false, "print the fields that changed in Kubernetes objects, with their values, which may be secrets")
 	return c
 }
 
-func (a *app) history(ctx context.Context, h *keys.History, withValues bool) (err error) {
-	if len(h.Changes) > 0 && !a.format.isJSON {
-		a.out.line("%9s %10s  %s", "REVISION", "INDEX", "CHANGE")
+// dateHistory gives the changes their times, and returns which are within the bounds.
+func (a *app) dateHistory(ctx context.Context, h *keys.History, bounds clock.Bounds, f historyFlags) (func(*keys.Change) bool, error) {
+	everything := func(*keys.Change) bool { return true }
+	if bounds.IsZero() && !f.decodes {
+		return everything, nil
 	}
-	lines := a.out.jsonLines()
-	var shown clock.Time
+	dates, err := h.Date(ctx, f.encryption.decrypter())
+	if errors.Is(err, clock.ErrNoClock) && bounds.IsZero() {
+		return everything, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	isWithin, notes, err := dates.Within(bounds)
+	a.note(notes...)
+	return isWithin, err
+}
+
+// historyLine is a change with what the flags ask for.
+type historyLine struct {
+	*keys.Change
+	*keys.Edit
+	Value []byte `json:"value,omitempty"`
+}
+
+func (a *app) history(ctx context.Context, h *keys.History, bounds clock.Bounds, f historyFlags) error {
+	isWithin, err := a.dateHistory(ctx, h, bounds, f)
+	if err != nil {
+		return err
+	}
+	editor, values := h.Editor(f.encryption.config), valueOpener{config: f.encryption.config}
+	table, lines := historyTable{printer: a.out, decodes: f.decodes}, a.out.jsonLines()
+	listed := 0
 	for _, change := range h.Changes {
-		var value []byte
-		if withValues {
-			if value, err = h.Value(ctx, change.Place); err != nil {
+		if !isWithin(change) {
+			editor.Skip(change)
+			continue
+		}
+		listed++
+		line := historyLine{Change: change}
+		if f.decodes {
+			if line.Edit, err = editor.Edit(ctx, change); err != nil {
 				return err
 			}
 		}
-		if a.format.isJSON {
-			err = lines.Encode(struct {
-				*keys.Change
-				Value []byte `json:"value,omitempty"`
-			}{change, value})
-		} else {
-			shown = a.out.timeMark(shown, change.Time)
-			a.out.change(change, value)
+		if f.withValues || line.Edit != nil && line.Undecoded != nil {
+			value, err := h.Value(ctx, change.Place)
+			if err != nil {
+				return err
+			}
+			value = values.open([]byte(change.Key), value)
+			if f.withValues {
+				line.Value = value
+			}
 		}
-		if err = errors.Join(err, a.out.failure(), ctx.Err()); err != nil {
+		if a.format.isJSON {
+			err = lines.Encode(line)
+		} else {
+			table.print(line)
+		}
+		if err := errors.Join(err, a.out.failure(), ctx.Err()); err != nil {
 			return err
 		}
 	}
+	if err := a.concludeHistory(h, listed); err != nil {
+		return err
+	}
+	return a.incomplete(append(h.Missing(), values.missing()...)...)
+}
+
+func (a *app) concludeHistory(h *keys.History, listed int) error {
 	switch {
+	case listed == 0 && len(h.Changes) > 0:
+		return a.conclude(fmt.Sprintf("No change was found in that time. Outside it, the keys have %s.", text.Count(len(h.Changes), "change")))
 	case h.Compacted > 0 && len(h.Changes) == 0:
 		return a.conclude(fmt.Sprintf(`No change is left. The db is compacted to revision %d; "etcdrescue undelete" also searches its freed pages.`, h.Compacted))
 	case h.Compacted > 0:
@@ -84,44 +141,4 @@ func (a *app) history(ctx context.Context, h *keys.History, withValues bool) (er
 		return a.conclude("No change was found.")
 	}
 	return nil
-}
-
-// timeMark prints an inferred time on a line of its own, if it is news. It
-// returns the last one shown.
-func (p *printer) timeMark(shown, now clock.Time) clock.Time {
-	if now.NotBefore.IsZero() || now.NotBefore.Equal(shown.NotBefore) {
-		return shown
-	}
-	p.line("-- %s", now)
-	return now
-}
-
-var opWords = map[keys.Op]string{
-	keys.Put: "put %s", keys.Delete: "delete %s", keys.RangeDelete: "delete %s, with a range",
-	keys.LeaseEnd: "delete %s, as its lease expired or was revoked", keys.Gone: "delete %s, for a cause that no WAL shows",
-}
-
-func (p *printer) change(c *keys.Change, value []byte) {
-	words := []string{fmt.Sprintf(opWords[c.Op], c.Key)}
-	add := func(applies bool, word string) {
-		if applies {
-			words = append(words, word)
-		}
-	}
-	add(c.Op == keys.Put && !c.KeepsValue, text.Size(int64(c.Size)))
-	add(c.Lease != 0, "lease "+c.Lease.String())
-	add(c.User != "", "user "+c.User.String())
-	add(c.Uncommitted, "past the stored commit index")
-	add(c.Outcome == keys.Rejected, "REJECTED: "+c.Reason)
-	add(c.Outcome == keys.LeftOut, "NOT APPLIED: it follows a hole in the log")
-	add(c.Outcome == keys.Logged && !c.Conditional, "only in the WAL")
-	add(c.Outcome == keys.Logged && c.Conditional, "only in the WAL, and may have failed")
-	index := numberOrDash(c.Index)
-	if c.IndexInferred {
-		index = "~" + index
-	}
-	p.line("%9s %10s  %s", numberOrDash(c.Revision), index, strings.Join(words, ", "))
-	if len(value) > 0 {
-		p.line("%22s%s", "", text.Escape(value))
-	}
 }

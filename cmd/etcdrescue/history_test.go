@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -19,6 +21,7 @@ type changeLine struct {
 	Revision         int64
 	Index            uint64
 	IndexInferred    bool `json:"index_inferred"`
+	RevisionInferred bool `json:"revision_inferred"`
 	Value            []byte
 }
 
@@ -96,6 +99,7 @@ func TestHistoryAndUndeleteAgreeWithAWatch(t *testing.T) {
 			}
 			fixtures.Remove(t, fixtures.Segments(s.Dir)[0])
 			checkPartialHistory(t, history(), whole, compacted)
+			checkCompactedRevisions(t, s.Dir, events, compacted)
 
 			origins := map[string]int{}
 			for _, k := range decodeLines[undeleteLine](execute(t, "undelete", s.Dir, "", "--prefix", "-w", "json").exits(exitDone)) {
@@ -108,6 +112,46 @@ func TestHistoryAndUndeleteAgreeWithAWatch(t *testing.T) {
 				t.Errorf("undelete found %v", origins)
 			}
 		})
+	}
+}
+
+// checkCompactedRevisions asks for revisions that only the log still has. An
+// answer must be exact, or say that it may not be.
+func checkCompactedRevisions(t *testing.T, dir string, events []*clientv3.Event, compacted int64) {
+	t.Helper()
+	exact := 0
+	for revision := compacted - 1; revision > 1; revision -= 7 {
+		for _, prefix := range []string{"/a/", "/c/gone"} {
+			want := map[string]string{}
+			for _, e := range events {
+				if e.Kv.ModRevision > revision || !strings.HasPrefix(string(e.Kv.Key), prefix) {
+					continue
+				}
+				want[string(e.Kv.Key)] = string(e.Kv.Value)
+				if e.Type == mvccpb.DELETE {
+					delete(want, string(e.Kv.Key))
+				}
+			}
+			args := []string{"get", dir, prefix, "--rev", decimal(revision), "-w", "json"}
+			if strings.HasSuffix(prefix, "/") {
+				args = append(args, "--prefix")
+			}
+			o := execute(t, args...)
+			if o.code != exitDone {
+				continue
+			}
+			exact++
+			got := map[string]string{}
+			for _, kv := range decodeJSON[struct{ Kvs []*mvccpb.KeyValue }](o).Kvs {
+				got[string(kv.Key)] = string(kv.Value)
+			}
+			if !maps.Equal(got, want) {
+				t.Errorf("%s at revision %d is %.10q, want %.10q", prefix, revision, got, want)
+			}
+		}
+	}
+	if exact == 0 {
+		t.Error("no compacted revision was answered")
 	}
 }
 
@@ -126,7 +170,7 @@ func checkPartialHistory(t *testing.T, partial, whole []changeLine, compacted in
 		}
 	}
 	for _, c := range partial {
-		if c.Revision >= compacted && c.Index != entries[c.Revision] {
+		if (c.RevisionInferred || c.Revision >= compacted) && c.Index != entries[c.Revision] {
 			t.Errorf("revision %d is put at entry %d, but entry %d made it", c.Revision, c.Index, entries[c.Revision])
 		}
 	}

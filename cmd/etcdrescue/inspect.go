@@ -46,7 +46,7 @@ It reads the whole WAL but little of the db. Use doctor to check everything.`,
 				for _, s := range in.Sources {
 					incomplete = append(incomplete, s.Incomplete...)
 				}
-				return errors.Join(err, a.incomplete(incomplete...))
+				return errors.Join(err, a.incomplete(shorten(incomplete)...))
 			})
 		},
 	}

@@ -52,13 +52,23 @@ func (a *app) readKeys(ctx context.Context, sources []string, observer session.O
 		if t.Base != nil && slices.ContainsFunc(t.Bases, func(b *session.Base) bool { return b.RejectReason != "" }) {
 			notes = slices.Concat(t.Why(), []string{fmt.Sprintf("the keys come from %s (%s) and the log up to entry %d", t.Base.Name(), t.Base.Kind, t.End)}, notes)
 		}
-		a.note(notes...)
+		a.note(shorten(notes)...)
 		err := query(t)
 		if errors.Is(err, session.ErrNoBase) {
 			return a.incomplete(err.Error() + `; "etcdrescue history" shows what the log still has`)
 		}
 		return err
 	})
+}
+
+// shorten keeps a list of notes or losses from burying the answer.
+func shorten(sentences []string) []string {
+	const most = 8
+	first, left := firstOf(sentences, most)
+	if left == 0 {
+		return first
+	}
+	return append(slices.Clip(first), fmt.Sprintf(`%d more are not shown; "etcdrescue doctor" describes the damage`, left))
 }
 
 func holdsKeys(s *evidence.Source) bool { return s.Kind != source.Snapshot }

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcdrescue/internal/kube/encryption"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 // encryptionFlag is --encryption-config. The file is read as the flag is parsed,
@@ -34,4 +37,36 @@ func (f *encryptionFlag) decrypter() func(key, value []byte) []byte {
 		return nil
 	}
 	return f.config.Content
+}
+
+// valueOpener decrypts values that are about to be printed, and counts those that
+// stay encrypted although a configuration was given.
+type valueOpener struct {
+	config *encryption.Config
+	failed int
+	first  string
+}
+
+// open returns a value's content, or the value as it is stored.
+func (o *valueOpener) open(key, value []byte) []byte {
+	if o.config == nil {
+		return value
+	}
+	content, err := o.config.Decrypt(key, value)
+	if err == nil {
+		return content
+	}
+	if o.failed == 0 {
+		provider, name := encryption.NamesIn(value)
+		o.first = fmt.Sprintf("%s is encrypted by %s with the key %s: %v", text.Escape(key), text.Escape(provider), text.Escape(name), err)
+	}
+	o.failed++
+	return value
+}
+
+func (o *valueOpener) missing() []string {
+	if o.failed == 0 {
+		return nil
+	}
+	return []string{text.Count(o.failed, "value") + " could not be decrypted. " + o.first}
 }

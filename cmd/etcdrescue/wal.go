@@ -49,7 +49,7 @@ func (a *app) eachSource(ctx context.Context, args []string, has func(*evidence.
 				allMissing = append(allMissing, reason)
 			}
 		}
-		return a.incomplete(allMissing...)
+		return a.incomplete(shorten(allMissing)...)
 	})
 }
 
@@ -63,6 +63,8 @@ type walDumpFlags struct {
 	types       []string
 	key, prefix string
 	withEffects bool
+	bounds      timeBounds
+	encryption  encryptionFlag
 	// prefixAt is the number of arguments before a --prefix without a value, or -1.
 	prefixAt int
 }
@@ -75,9 +77,11 @@ func (a *app) walDumpCommand() *cobra.Command {
 		Long: `List the log's entries as raft sees them, with any damage in its place.
 
 The WAL has no clock. A time is shown where one can be inferred, as a lower
-bound. An effect marked ~ was found by content, and not by a replay.`,
+bound. --from-time and --to-time need the times in Kubernetes objects.
+An effect marked ~ was found by content, and not by a replay.`,
 		Example: `  etcdrescue wal dump /var/lib/etcd --start-index 1000 --effects
   etcdrescue wal dump /var/lib/etcd --prefix /registry/secrets/
+  etcdrescue wal dump /var/lib/etcd --from-time 14:05 --to-time 14:15
   etcdrescue wal dump /var/lib/etcd --entry-type conf-change,alarm
   etcdrescue wal dump 0000000000000000-0000000000000000.wal --raw`,
 		RunE: func(c *cobra.Command, args []string) error {
@@ -85,11 +89,25 @@ bound. An effect marked ~ was found by content, and not by a replay.`,
 			if err != nil {
 				return err
 			}
+			bounds, err := f.bounds.resolve(c)
+			if err != nil {
+				return err
+			}
 			return a.eachLog(c.Context(), args, func(r *session.Session, s *evidence.Source) ([]string, error) {
+				f := f // each log has its own indexes for the bounds
+				if !bounds.IsZero() {
+					notes, err := f.Within(c.Context(), s.Log, bounds, f.encryption.decrypter())
+					if err != nil {
+						return nil, fmt.Errorf("%s: %w", s.Label, err)
+					}
+					a.note(notes...)
+				}
 				return waldump.Missing(s, f.Filter), a.walDump(c.Context(), r, s, f)
 			})
 		},
 	}
+	f.bounds.addFlags(c)
+	f.encryption.addFlag(c)
 	flags := c.Flags()
 	flags.Uint64Var(&f.First, "start-index", 0, "the first `index` to list")
 	flags.Uint64Var(&f.Last, "end-index", 0, "the last `index` to list")

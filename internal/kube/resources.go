@@ -117,3 +117,13 @@ func (p Path) isOf(resource string) bool {
 		return stored == name || stored == name+"s" || stored == name+"es" || stored == strings.TrimSuffix(name, "y")+"ies"
 	}
 }
+
+// ExpiringPrefixes are the only places where Kubernetes puts keys that have an etcd lease.
+func ExpiringPrefixes() (prefixes []string) {
+	for _, root := range []string{"/registry/", "/kubernetes.io/"} {
+		for _, resource := range []string{"events/", "masterleases/", "peerserverleases/"} {
+			prefixes = append(prefixes, root+resource)
+		}
+	}
+	return append(prefixes, "/openshift.io/oauth/")
+}

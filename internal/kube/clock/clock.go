@@ -8,6 +8,7 @@
 package clock
 
 import (
+	"hash/maphash"
 	"slices"
 	"time"
 
@@ -42,20 +43,35 @@ func (t Time) String() string {
 
 // Clock follows a log. Its zero value is ready.
 type Clock struct {
-	// Only recent stamps count, so that one node's fast clock does not spoil the rest.
+	// Only recent stamps count, so that a wrong one that gets in is soon forgotten.
 	stamps  [16]int64
 	next    int
 	started int64
+	leases  newestLeases
+}
+
+// see takes in a put. A stamp far ahead of another key's last renewal may be from
+// a fast clock. It is left out, which keeps the time a true lower bound.
+func (c *Clock) see(key, value []byte) {
+	r := reading{stamp: stampOf(value)}
+	if r.at == 0 {
+		return
+	}
+	r.key = maphash.Bytes(keySeed, key)
+	other := c.leases.otherThan(r.key)
+	c.leases.note(r)
+	if other == 0 || r.at-other <= leasePeriod {
+		c.stamps[c.next] = r.seconds()
+		c.next = (c.next + 1) % len(c.stamps)
+	}
 }
 
 // See takes in the next entry, and returns its time.
 func (c *Clock) See(e *wal.Entry) Time {
 	c.started = max(c.started, startOf(request.HeaderOf(e).ID))
 	request.Ops(e, func(op *request.Op) {
-		seconds := stampOf(op.Value).seconds()
-		if seconds > 0 && op.Verb == request.Put {
-			c.stamps[c.next] = seconds
-			c.next = (c.next + 1) % len(c.stamps)
+		if op.Verb == request.Put {
+			c.see(op.Key, op.Value)
 		}
 	})
 	if stamp := slices.Max(c.stamps[:]); stamp >= c.started {

@@ -88,13 +88,16 @@ func (m Moment) Doubt() time.Duration {
 
 // String says which revision the time became and how wide the doubt is. It has
 // no full stop at its end.
-func (m Moment) String() string {
+func (m Moment) String() string { return m.Describe("revision") }
+
+// Describe is String with another noun for the numbers, such as "entry".
+func (m Moment) Describe(noun string) string {
 	doubt := max(m.Doubt().Round(time.Second), time.Second)
-	found := fmt.Sprintf("%s is revision %d, to within %s", Format(m.Time), m.Revision, doubt)
+	found := fmt.Sprintf("%s is %s %d, to within %s", Format(m.Time), noun, m.Revision, doubt)
 	if m.Latest == m.Revision {
 		return found + "; no write is in doubt"
 	}
-	return fmt.Sprintf("%s; %s may also be from before that time", found, text.Range("revision", m.Revision+1, m.Latest))
+	return fmt.Sprintf("%s; %s may also be from before that time", found, text.Range(noun, m.Revision+1, m.Latest))
 }
 
 // At finds a time. It fails with an *OutsideError if the data does not reach it.
@@ -154,6 +157,28 @@ func (t *Timeline) Between(since, until time.Time) (Window, error) {
 	return w, nil
 }
 
+// Bounds are the times that a listing is limited to. A zero time sets no bound.
+type Bounds struct{ Since, Until time.Time }
+
+// IsZero reports whether there is no bound.
+func (b Bounds) IsZero() bool { return b.Since.IsZero() && b.Until.IsZero() }
+
+// Explain says what each bound became, in a sentence without a full stop.
+func (t *Timeline) Explain(b Bounds, noun string) (sentences []string) {
+	for _, bound := range []time.Time{b.Since, b.Until} {
+		if bound.IsZero() {
+			continue
+		}
+		m, err := t.At(bound)
+		if err != nil {
+			sentences = append(sentences, err.Error())
+		} else {
+			sentences = append(sentences, m.Describe(noun))
+		}
+	}
+	return sentences
+}
+
 // Span is when a revision was written. Either end is zero if it is not known.
 type Span struct {
 	NotBefore time.Time `json:"not_before,omitzero"`
@@ -171,6 +196,14 @@ func (t *Timeline) Of(revision int64) (s Span) {
 		s.NotAfter = max(t.ticks[from].latest, t.ticks[max(after, 1)-1].earliest).time()
 	}
 	return s
+}
+
+// Bound returns the span's start in the form that a Clock gives.
+func (s Span) Bound() Time {
+	if s.NotBefore.IsZero() {
+		return Time{}
+	}
+	return timeOf(s.NotBefore.Unix(), Kubernetes)
 }
 
 // String gives words that can follow "written" or "deleted".

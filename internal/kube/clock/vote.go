@@ -31,11 +31,33 @@ type tick struct {
 	earliest, latest instant
 }
 
+// newestLeases are the newest stamps of two different leases, the newer first.
+type newestLeases [2]reading
+
+func (l *newestLeases) note(r reading) {
+	switch {
+	case !r.isLease:
+	case r.key == l[0].key:
+		l[0] = r
+	case r.at > l[0].at:
+		l[0], l[1] = r, l[0]
+	case r.at > l[1].at:
+		l[1] = r
+	}
+}
+
+// otherThan returns the newest stamp of a lease under another key, or zero.
+func (l *newestLeases) otherThan(key uint64) instant {
+	if l[0].key == key {
+		return l[1].at
+	}
+	return l[0].at
+}
+
 // jury walks the readings and keeps the time.
 type jury struct {
-	now instant
-	// leases are the newest believed stamps of two different leases, the newer first.
-	leases    [2]reading
+	now       instant
+	leases    newestLeases // of those believed
 	witnesses []reading
 }
 
@@ -50,7 +72,8 @@ func believedTicks(readings []reading) (ticks []tick) {
 		if latest < j.now || !j.believes(r, readings[i+1:]) {
 			continue
 		}
-		j.accept(r)
+		j.now = max(j.now, r.at)
+		j.leases.note(r)
 		ticks = append(ticks, tick{r.position, j.now, latest})
 	}
 	// No write was made later than the one after it.
@@ -58,17 +81,6 @@ func believedTicks(readings []reading) (ticks []tick) {
 		ticks[i].latest = min(ticks[i].latest, ticks[i+1].latest)
 	}
 	return ticks
-}
-
-func (j *jury) accept(r reading) {
-	j.now = max(j.now, r.at)
-	if !r.isLease {
-		return
-	}
-	if r.key != j.leases[0].key {
-		j.leases[1] = j.leases[0]
-	}
-	j.leases[0] = r
 }
 
 func (j *jury) believes(r reading, later []reading) bool {
@@ -127,15 +139,11 @@ func (j *jury) vote(r reading, witnesses []reading) bool {
 
 // believesAlone judges a stamp that no other key follows, as at the end of the data.
 func (j *jury) believesAlone(r reading) bool {
-	other := j.leases[0]
-	if other.key == r.key {
-		other = j.leases[1]
-	}
 	step := r.at - j.now
 	switch {
 	case j.now == 0:
 		return true
-	case j.now-other.at <= leasePeriod:
+	case j.now-j.leases.otherThan(r.key) <= leasePeriod:
 		// Had much time passed, the other lease would have been renewed in it.
 		return step <= leasePeriod
 	}

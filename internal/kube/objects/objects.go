@@ -144,10 +144,13 @@ func (o *Object) Renew() {
 	unstructured.RemoveNestedField(o.content.Object, "status")
 }
 
-// MarshalJSON also escapes the control characters that JSON allows, since
+// MarshalJSON implements json.Marshaler.
+func (o *Object) MarshalJSON() ([]byte, error) { return marshalEscaped(o.content.Object) }
+
+// marshalEscaped also escapes the control characters that JSON allows, since
 // terminals obey some of them.
-func (o *Object) MarshalJSON() ([]byte, error) {
-	rest, err := json.Marshal(o.content.Object)
+func marshalEscaped(content any) ([]byte, error) {
+	rest, err := json.Marshal(content)
 	var escaped []byte
 	for i := bytes.IndexFunc(rest, unicode.IsControl); i >= 0; i = bytes.IndexFunc(rest, unicode.IsControl) {
 		control, size := utf8.DecodeRune(rest[i:])

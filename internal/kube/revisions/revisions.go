@@ -9,11 +9,13 @@
 package revisions
 
 import (
+	"bytes"
 	"cmp"
 	"hash/maphash"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/internal/kube"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -81,8 +83,8 @@ func (c *Counter) Visit(e *wal.Entry) {
 	user := string(request.HeaderOf(e).User)
 	mayRefuse := c.mayRefuse || user != "" && user != "root"
 	w := write{index: e.Index}
-	precondition, hasPrecondition := request.PreconditionOf(e)
-	if hasPrecondition && precondition.Revision > 0 {
+	precondition, isKubernetes := PreconditionOf(e)
+	if isKubernetes && precondition.Revision > 0 {
 		w.outcome = c.expect(precondition, mayRefuse)
 	}
 	if w.outcome != failed {
@@ -90,6 +92,24 @@ func (c *Counter) Visit(e *wal.Entry) {
 	}
 	w.floor = c.floor
 	c.writes = append(c.writes, w)
+}
+
+// PreconditionOf returns the precondition of a write in Kubernetes' form, which
+// changes only the key that it compares. Other programs may compare with a
+// revision that the key never had, so their compares prove nothing.
+func PreconditionOf(e *wal.Entry) (request.Precondition, bool) {
+	p, ok := request.PreconditionOf(e)
+	if !ok || !kube.IsKey(p.Key) {
+		return p, false
+	}
+	writes := 0
+	request.Ops(e, func(op *request.Op) {
+		if op.Verb == request.Put || op.Verb == request.Delete {
+			writes++
+			ok = ok && len(op.End) == 0 && bytes.Equal(op.Key, p.Key)
+		}
+	})
+	return p, ok && writes == 1
 }
 
 func (c *Counter) visitAlarm(e *wal.Entry) {
@@ -152,31 +172,28 @@ func (c *Counter) visitOps(e *wal.Entry, mayRefuse bool) outcome {
 	return unknown
 }
 
-// Numbering is the revisions that a run of entries made, as far as they are settled.
+// Numbering is the revisions that a run of entries made, as far as they are
+// settled. The zero value knows none.
 type Numbering struct{ writes []write }
 
 // Settle numbers the writes, from the last one back. end is the state after the
-// last entry. known are other states that are certain, in order.
-func (c *Counter) Settle(end Anchor, known []Anchor) *Numbering {
+// last entry. made may add entries whose revisions are known from elsewhere.
+func (c *Counter) Settle(end Anchor, made []Anchor) *Numbering {
+	for _, anchor := range made {
+		if i, found := findWrite(c.writes, anchor.Index); found {
+			c.writes[i].claimed = anchor.Revision
+		}
+	}
 	s := stretch{top: end.Revision}
 	upper := len(c.writes)
 	for i := len(c.writes) - 1; i >= 0; i-- {
 		w := &c.writes[i]
-		// The state after this write lasts until the next one.
-		var revision int64
-		for len(known) > 0 && known[len(known)-1].Index >= w.index {
-			if known[len(known)-1].Index <= end.Index {
-				revision = known[len(known)-1].Revision
-			}
-			known = known[:len(known)-1]
-		}
-		isClaimed := w.claimed != 0 && s.allows(w.claimed) && (revision == 0 || revision == w.claimed)
-		if isClaimed {
-			revision, w.outcome = w.claimed, succeeded
-		}
-		if revision != 0 {
-			s.number(c.writes[i+1:upper], revision)
-			s, upper = stretch{top: revision}, i+1
+		// A claim can be false at the start of the log, where the first write that
+		// is seen of a key may have lost to one that is purged.
+		if w.claimed != 0 && s.allows(w.claimed) {
+			w.outcome = succeeded
+			s.number(c.writes[i+1:upper], w.claimed)
+			s, upper = stretch{top: w.claimed}, i+1
 		}
 		s.add(w.outcome)
 	}
@@ -206,9 +223,6 @@ func (s *stretch) allows(bottom int64) bool {
 }
 
 func (s *stretch) number(writes []write, bottom int64) {
-	if !s.allows(bottom) {
-		return
-	}
 	settled := unknown
 	switch s.top - bottom {
 	case s.possible:
@@ -235,8 +249,12 @@ func (s *stretch) numberFromTop(writes []write) {
 	}
 }
 
+func findWrite(writes []write, index uint64) (int, bool) {
+	return slices.BinarySearchFunc(writes, index, func(w write, index uint64) int { return cmp.Compare(w.index, index) })
+}
+
 func (n *Numbering) find(index uint64) write {
-	i, found := slices.BinarySearchFunc(n.writes, index, func(w write, index uint64) int { return cmp.Compare(w.index, index) })
+	i, found := findWrite(n.writes, index)
 	if !found {
 		return write{}
 	}
@@ -251,13 +269,13 @@ func (n *Numbering) RevisionOf(index uint64) int64 { return n.find(index).revisi
 func (n *Numbering) Failed(index uint64) bool { return n.find(index).outcome == failed }
 
 // Around returns the settled revisions next to one: the last at or below it, and
-// the first at or above it. An Anchor is zero where there is none.
+// the first above it. An Anchor is zero where there is none.
 func (n *Numbering) Around(revision int64) (below, above Anchor) {
 	for _, w := range n.writes {
 		if w.revision != 0 && w.revision <= revision {
 			below = Anchor{w.index, w.revision}
 		}
-		if w.revision >= revision {
+		if w.revision > revision {
 			return below, Anchor{w.index, w.revision}
 		}
 	}

@@ -35,7 +35,7 @@ func (m *model) log(t *testing.T, request *pb.InternalRaftRequest, succeeds bool
 }
 
 func (m *model) step(t *testing.T) {
-	key := fmt.Sprint("object-", m.random.IntN(300))
+	key := fmt.Sprint("/registry/pods/a/", m.random.IntN(300))
 	switch roll := m.random.IntN(100); {
 	case roll < 2:
 		m.log(t, &pb.InternalRaftRequest{LeaseRevoke: &pb.LeaseRevokeRequest{ID: 7}}, roll == 0)
@@ -44,7 +44,7 @@ func (m *model) step(t *testing.T) {
 		m.log(t, &pb.InternalRaftRequest{Put: &pb.PutRequest{Key: []byte("plain")}}, true)
 		return
 	case roll < 40:
-		key = fmt.Sprint("lease-", m.random.IntN(3))
+		key = fmt.Sprint("/registry/leases/a/", m.random.IntN(3))
 	}
 	expected := m.modified[key]
 	if m.random.IntN(10) == 0 { // from a stale cache

@@ -106,7 +106,7 @@ func readCompactedLog(ctx context.Context, view *session.View, readings *clock.R
 }
 
 // Number works out the revisions of the entries that the view's base has applied,
-// back to the first hole in the log. known may add certain ones, in order.
+// back to the first hole in the log. known may add entries whose revisions are known.
 func Number(ctx context.Context, view *session.View, known []revisions.Anchor) (*revisions.Numbering, error) {
 	return number(ctx, view, known, func(*wal.Entry) {})
 }

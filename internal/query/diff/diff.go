@@ -1,4 +1,5 @@
-// Package diff tells whether members hold the same keys, and where they part.
+// Package diff tells whether members hold the same keys and where they part, and
+// which keys have changed between two states.
 package diff
 
 import (

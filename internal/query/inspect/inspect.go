@@ -206,10 +206,8 @@ func describeFiles(s *evidence.Source, t *session.View) Summary {
 	case members.Knows(id.MemberID):
 		one.Role = Removed
 	}
-	for _, loss := range t.Losses {
-		if t.Base != nil || s.Kind == source.DataDir || s.Kind == source.Backup { // a lone .wal or .snap file never had keys
-			one.Incomplete = append(one.Incomplete, loss.Message)
-		}
+	if t.Base != nil || s.Kind == source.DataDir || s.Kind == source.Backup { // a lone .wal or .snap file never had keys
+		one.Incomplete = t.Missing(0)
 	}
 	return one
 }

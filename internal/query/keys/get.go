@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -28,12 +29,35 @@ const All = -1
 // spare keys are kept beyond those wanted, since later records may delete some.
 const spare = 1 << 15
 
-// Range is a session.Observer that finds the keys of a span at a revision.
+// Query asks for some keys at a revision.
+type Query struct {
+	Selection
+	// Revision is zero for the newest.
+	Revision int64
+	// Wanted is how many of the keys are listed, or All. All of them are counted.
+	Wanted     int
+	Descending bool
+	// KeysOnly promises that no value is used, so a key counts even if its value is lost.
+	KeysOnly bool
+}
+
+// list sorts some keys as the query asks, and keeps the first most of them.
+func (q Query) list(keys iter.Seq[string], most int) []string {
+	names := slices.Sorted(keys)
+	if q.Descending {
+		slices.Reverse(names)
+	}
+	if most == All {
+		return names
+	}
+	return names[:min(len(names), most)]
+}
+
+// Range is a session.Observer that finds the keys of a query.
 type Range struct {
 	shelf
-	span          request.Span
-	revision      int64
-	wanted, spare int
+	query Query
+	spare int
 
 	// first are the keys up to bound, if there is one. The rest are only counted.
 	first    map[string]store.Ref
@@ -46,21 +70,36 @@ type Range struct {
 // NewRange looks at a revision, or at the newest if that is zero. It counts all
 // keys, and can list the first wanted of them.
 func NewRange(span request.Span, revision int64, wanted int) *Range {
-	g := &Range{span: span, revision: revision, wanted: wanted, spare: spare, seed: maphash.MakeSeed()}
+	return Query{Selection: Selection{Span: span}, Revision: revision, Wanted: wanted}.Range()
+}
+
+// Range returns an observer for the query.
+func (q Query) Range() *Range {
+	g := &Range{query: q, spare: spare, seed: maphash.MakeSeed()}
 	g.Start(0)
 	return g
 }
 
 // Start forgets all records so far.
 func (g *Range) Start(int64) {
-	g.first, g.rest, g.bound, g.hasBound = map[string]store.Ref{}, map[uint64]struct{}{}, "", g.wanted == 0
+	g.first, g.rest = map[string]store.Ref{}, map[uint64]struct{}{}
+	g.bound, g.hasBound = "", false
 }
 
-func (g *Range) isCountedOnly(key []byte) bool { return g.hasBound && string(key) > g.bound }
+func (g *Range) isCountedOnly(key []byte) bool {
+	switch {
+	case g.query.Wanted == 0:
+		return true
+	case g.query.Descending:
+		return g.hasBound && string(key) < g.bound
+	}
+	return g.hasBound && string(key) > g.bound
+}
 
 // Visit takes the next record.
 func (g *Range) Visit(r *db.Record) {
-	if len(r.Key) == 0 || g.revision > 0 && r.Main > g.revision || !g.span.Holds(r.Key) {
+	isLater := g.query.Revision > 0 && r.Main > g.query.Revision
+	if isLater || !g.query.Selects(r.Key) {
 		return
 	}
 	switch countedOnly := g.isCountedOnly(r.Key); {
@@ -72,14 +111,14 @@ func (g *Range) Visit(r *db.Record) {
 		delete(g.first, string(r.Key))
 	default:
 		g.first[string(r.Key)] = g.keep(r)
-		if g.wanted != All && len(g.first)/2-g.spare > g.wanted {
+		if g.query.Wanted != All && len(g.first)/2-g.spare > g.query.Wanted {
 			g.lowerBound()
 		}
 	}
 }
 
 func (g *Range) lowerBound() {
-	names, room := slices.Sorted(maps.Keys(g.first)), g.wanted+g.spare
+	names, room := g.query.list(maps.Keys(g.first), All), g.query.Wanted+g.spare
 	g.bound, g.hasBound = names[room-1], true
 	for _, name := range names[room:] {
 		delete(g.first, name)
@@ -90,26 +129,41 @@ func (g *Range) lowerBound() {
 // Finish applies the tail, and returns the state after it. The range must be
 // t's Observer.
 func (g *Range) Finish(ctx context.Context, t *session.View) (*replay.Result, error) {
+	state, err := stateWith(ctx, t, g.query.Revision)
+	if err != nil {
+		return nil, err
+	}
+	return state, g.fill(t, func() error { return t.Observe(ctx, state) })
+}
+
+// stateWith returns the view's newest state, if that still has the revision. A
+// compaction in the tail has removed nothing yet, so only the base's counts.
+func stateWith(ctx context.Context, t *session.View, revision int64) (*replay.Result, error) {
 	state, err := t.State(ctx)
 	switch {
 	case err != nil:
 		return nil, err
-	case g.revision > state.Revision:
+	case revision > state.Revision:
 		return nil, fmt.Errorf("%w: the newest is %d", ErrFuture, state.Revision)
-	case g.revision > 0 && g.revision < state.Compacted:
-		return nil, fmt.Errorf("%w: the oldest is %d", ErrCompacted, state.Compacted)
+	case revision > 0 && revision < t.Base.Store.Compacted:
+		return nil, fmt.Errorf("%w: the oldest is %d", ErrCompacted, t.Base.Store.Compacted)
 	}
+	return state, nil
+}
+
+// fill has feed show the range all records of a state of t.
+func (g *Range) fill(t *session.View, feed func() error) error {
 	g.timeline = t
-	if err := t.Observe(ctx, state); err != nil {
-		return nil, err
+	if err := feed(); err != nil {
+		return err
 	}
-	if len(g.first) < g.wanted && len(g.rest) > 0 { // deletions have used up the spare keys
+	if len(g.first) < g.query.Wanted && len(g.rest) > 0 { // deletions have used up the spare keys
 		g.spare = math.MaxInt32
-		if err := t.Observe(ctx, state); err != nil {
-			return nil, err
+		if err := feed(); err != nil {
+			return err
 		}
 	}
-	return state, g.seal()
+	return g.seal()
 }
 
 // Count returns the number of keys.
@@ -126,13 +180,7 @@ func (g *Range) Has(key []byte) bool {
 }
 
 // Keys returns the wanted keys in order.
-func (g *Range) Keys() []string {
-	names := slices.Sorted(maps.Keys(g.first))
-	if g.wanted == All {
-		return names
-	}
-	return names[:min(len(names), g.wanted)]
-}
+func (g *Range) Keys() []string { return g.query.list(maps.Keys(g.first), g.query.Wanted) }
 
 // Read returns the record of one of Keys, which is valid until the next call.
 func (g *Range) Read(key string) (*db.Record, error) { return g.record(g.first[key]) }

@@ -27,10 +27,15 @@ func TestALimitKeepsFewKeysAndStillFindsTheFirst(t *testing.T) {
 
 	for _, c := range []struct {
 		revision        int64
+		descending      bool
 		first           []string
 		count, mostKept int
-	}{{full, []string{"00", "01"}, 100, 12}, {0, []string{"50", "51"}, 50, 50}} {
-		found := NewRange(request.Prefix(nil), c.revision, 2)
+	}{
+		{full, false, []string{"00", "01"}, 100, 12},
+		{full, true, []string{"99", "98"}, 100, 12},
+		{0, false, []string{"50", "51"}, 50, 50},
+	} {
+		found := Query{Selection: Selection{Span: request.Prefix(nil)}, Revision: c.revision, Wanted: 2, Descending: c.descending}.Range()
 		found.spare = 3
 		line, err := r.View(t.Context(), session.Options{Observer: found})
 		fixtures.Check(t, err)

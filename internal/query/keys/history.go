@@ -10,6 +10,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	"github.com/etcdrescue/etcdrescue/internal/kube/revisions"
+	"github.com/etcdrescue/etcdrescue/internal/kube/times"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
@@ -61,7 +63,9 @@ type Change struct {
 	Term     uint64  `json:"term,omitempty"`
 	// IndexInferred means that the entry was found by its content, not by a replay.
 	IndexInferred bool `json:"index_inferred,omitempty"`
-	Uncommitted   bool `json:"uncommitted,omitempty"`
+	// RevisionInferred marks a Logged change whose revision was found by counting.
+	RevisionInferred bool `json:"revision_inferred,omitempty"`
+	Uncommitted      bool `json:"uncommitted,omitempty"`
 	// Conditional marks a Logged change that a compare, a lease or auth may have stopped.
 	Conditional bool       `json:"conditional,omitempty"`
 	Reason      string     `json:"reason,omitempty"`
@@ -70,11 +74,21 @@ type Change struct {
 	Lease       Lease      `json:"lease,omitempty"`
 	Size        int        `json:"size"`
 	Time        clock.Time `json:"inferred_time,omitzero"`
+	// Written is set by History.Date.
+	Written clock.Span `json:"time,omitzero"`
 	// KeepsValue marks a logged put with ignore_value, which has no Place.
 	KeepsValue bool  `json:"keeps_value,omitempty"`
 	Place      Place `json:"-"`
 
 	near uint64 // orders it among the entries
+	// expects is the revision that Kubernetes expected the key to have, which is
+	// zero for a creation. It is nil if the log does not show that.
+	expects *int64
+}
+
+// Creates reports whether the change is known to have made its key anew.
+func (c *Change) Creates() bool {
+	return c.Op == Put && (c.Version == 1 || c.Version == 0 && c.expects != nil && *c.expects == 0)
 }
 
 // Lease is a lease's ID. As text it is hex, as etcdctl prints it.
@@ -91,6 +105,8 @@ type History struct {
 	Changes []*Change
 	// Compacted is the revision before which changes may be missing, or zero.
 	Compacted int64
+
+	numbering *revisions.Numbering
 }
 
 // Missing says what damage has kept out of the history. A hole in the applied
@@ -116,21 +132,36 @@ func (h *History) Missing() []string {
 	return reasons
 }
 
-// Selection is the keys of a span, without any for which Except reports true.
-type Selection struct {
-	request.Span
-	Except func(key []byte) bool
-}
-
-// Selects reports whether key is one of them.
-func (s Selection) Selects(key []byte) bool {
-	return len(key) > 0 && s.Holds(key) && (s.Except == nil || !s.Except(key))
-}
-
 // ReadHistory merges what the db and the log say of some keys. Without a base,
 // it gives the log's requests alone.
 func ReadHistory(ctx context.Context, t *session.View, selection Selection) (*History, error) {
-	h := &History{shelf: shelf{timeline: t}}
+	return readHistory(ctx, t, selection, false)
+}
+
+// ReadNumberedHistory is ReadHistory that also works out which of the requests
+// that only the log still has succeeded, and which revisions they made. It starts
+// from an older db, such as a backup, if the log reaches back to one.
+func ReadNumberedHistory(ctx context.Context, t *session.View, selection Selection) (*History, error) {
+	return readHistory(ctx, fromOldestDB(t), selection, true)
+}
+
+// fromOldestDB returns the same history on the least compacted db that leads to its end.
+func fromOldestDB(t *session.View) *session.View {
+	if t.Base == nil {
+		return t
+	}
+	oldest := *t
+	for _, b := range t.Bases {
+		isSound := b.File != nil && b.Store != nil && b.RejectReason == "" && len(b.Doubts) == 0
+		if isSound && b.Reach >= t.End && b.Store.Compacted < oldest.Base.Store.Compacted {
+			oldest.Base = b
+		}
+	}
+	return &oldest
+}
+
+func readHistory(ctx context.Context, t *session.View, selection Selection, numbers bool) (*History, error) {
+	h := &History{shelf: shelf{timeline: t}, numbering: &revisions.Numbering{}}
 	effects, records, err := t.Effects(ctx)
 	if err != nil {
 		return nil, err
@@ -147,12 +178,27 @@ func ReadHistory(ctx context.Context, t *session.View, selection Selection) (*Hi
 			return nil, err
 		}
 	}
-	logged, err := readLog(ctx, t, selection, effects, h.Changes)
+	if numbers && h.Compacted > 0 {
+		h.numbering, err = times.Number(ctx, t, anchorsOf(effects))
+		if err != nil {
+			return nil, err
+		}
+	}
+	logged, err := h.readLog(ctx, selection, effects)
 	if err != nil {
 		return nil, err
 	}
 	h.merge(logged, effects)
 	return h, h.seal()
+}
+
+func anchorsOf(effects []session.Effect) (anchors []revisions.Anchor) {
+	for _, e := range effects {
+		if e.Revision != 0 {
+			anchors = append(anchors, revisions.Anchor{Index: e.Index, Revision: e.Revision})
+		}
+	}
+	return anchors
 }
 
 func (h *History) readRecords(ctx context.Context, records *store.Store, selection Selection) error {
@@ -213,7 +259,8 @@ func (h *History) reconcile() {
 			return false
 		case before == nil:
 		case c.Op == Gone && before.Outcome == Logged && before.Op != Put: // one deletion, seen twice
-			before.Outcome, before.Origin, before.Revision, before.IndexInferred, before.Conditional = Applied, c.Origin, c.Revision, true, false
+			before.Outcome, before.Origin, before.Revision = Applied, c.Origin, c.Revision
+			before.IndexInferred, before.RevisionInferred, before.Conditional = true, false, false
 			return true
 		case c.Outcome == Logged && before.Outcome == Applied && before.Op == Put && c.Index > unbrokenAfter && len(t.Base.Doubts) == 0:
 			return true // had it succeeded, compaction would not have spared the put before it

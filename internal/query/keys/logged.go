@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	"github.com/etcdrescue/etcdrescue/internal/kube/revisions"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -17,6 +18,7 @@ type logReader struct {
 	*session.View
 	selection Selection
 	effects   []session.Effect
+	numbering *revisions.Numbering
 	records   []*Change // in order of revision
 	// From settledFrom to the tail's end, an entry without a record changed nothing.
 	settledFrom, committed uint64
@@ -27,8 +29,12 @@ type logReader struct {
 	logged   []*Change
 }
 
-func readLog(ctx context.Context, t *session.View, selection Selection, effects []session.Effect, records []*Change) ([]*Change, error) {
-	l := &logReader{View: t, selection: selection, effects: effects, records: records, settledFrom: settledFrom(t, effects), committed: t.Committed()}
+func (h *History) readLog(ctx context.Context, selection Selection, effects []session.Effect) ([]*Change, error) {
+	t := h.timeline
+	l := &logReader{
+		View: t, selection: selection, effects: effects, numbering: h.numbering, records: h.Changes,
+		settledFrom: settledFrom(t, effects), committed: t.Committed(),
+	}
 	err := t.Log.Between(0, t.Log.Last())(ctx, wal.AllKinds, func(e *wal.Entry) error {
 		l.visit(e)
 		return nil
@@ -68,6 +74,10 @@ func (l *logReader) visit(e *wal.Entry) {
 		Outcome: Logged, Origin: FromWAL, Index: e.Index, Term: e.Term, near: e.Index,
 		User: Name(request.HeaderOf(e).User), Time: time, Uncommitted: e.Index > l.committed,
 	}
+	if precondition, isKubernetes := revisions.PreconditionOf(e); isKubernetes {
+		about.expects = new(precondition.Revision)
+	}
+	counted := l.numbering.RevisionOf(e.Index)
 	made := l.recordsOf(effect.Revision)
 	l.explain(made, e, about, effect.Inferred)
 	switch {
@@ -77,6 +87,10 @@ func (l *logReader) visit(e *wal.Entry) {
 		about.Outcome = LeftOut
 	case known && !effect.Inferred, e.Index >= l.settledFrom:
 		return
+	case !known && l.numbering.Failed(e.Index):
+		return
+	case counted != 0:
+		about.Revision, about.RevisionInferred = counted, true
 	case !known && l.ledger.rulesOut(e):
 		return
 	}
@@ -93,7 +107,8 @@ func (l *logReader) recordsOf(revision int64) []*Change {
 // explain adds to records what the entry that made them says.
 func (l *logReader) explain(made []*Change, e *wal.Entry, about Change, inferred bool) {
 	for _, c := range made {
-		c.Index, c.Term, c.User, c.Time, c.Uncommitted, c.IndexInferred = e.Index, e.Term, about.User, about.Time, about.Uncommitted, inferred
+		c.Index, c.Term, c.IndexInferred, c.Uncommitted = e.Index, e.Term, inferred, about.Uncommitted
+		c.User, c.Time, c.expects = about.User, about.Time, about.expects
 		if c.Op == Gone {
 			request.Ops(e, func(op *request.Op) {
 				if op.Verb == request.Revoke || op.Verb == request.Delete && c.Op != Delete && op.Covers([]byte(c.Key)) {
@@ -120,7 +135,8 @@ func causeOf(op *request.Op) Op {
 // addRequests lists the writes that an entry asks for, but for those in made.
 func (l *logReader) addRequests(e *wal.Entry, about Change, made []*Change) {
 	_, judged := request.PreconditionOf(e)
-	mayBeRefused, nth := l.ledger.mayBeRefused(e), 0
+	succeeded := about.RevisionInferred
+	mayBeRefused, nth := !succeeded && l.ledger.mayBeRefused(e), 0
 	request.Ops(e, func(op *request.Op) {
 		nth++
 		for _, key := range l.ledger.targets(op) {
@@ -137,7 +153,7 @@ func (l *logReader) addRequests(e *wal.Entry, about Change, made []*Change) {
 				// A compare can have lost to a write from before this stretch of log.
 				isFirst := !l.ledger.of(key).isNoted
 				l.ledger.note(&c)
-				c.Conditional = c.Conditional || judged && isFirst
+				c.Conditional = c.Conditional || judged && isFirst && !succeeded
 			}
 			l.logged = append(l.logged, &c)
 		}

@@ -51,6 +51,8 @@ type Options struct {
 	// Raw gives the log as written, and not as raft sees it.
 	Raw    bool
 	Values bool
+	// Timeline, if set, gives the times. Without it they are inferred on the way.
+	Timeline *clock.Timeline
 	// Effects are shown beside their entries.
 	Effects []session.Effect
 }
@@ -132,6 +134,9 @@ func (d *dumper) entry(e *wal.Entry, size int64) error {
 	time := d.clock.See(e)
 	if !d.matcher.matches(e) {
 		return nil
+	}
+	if d.Timeline != nil {
+		time = d.Timeline.Of(int64(e.Index)).Bound()
 	}
 	d.line = Line{
 		Record: wal.EntryRecord.String(), Position: e.Position, Size: size, Index: e.Index, Term: e.Term, Type: e.Kind().String(),

@@ -1,0 +1,163 @@
+package keys
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// readLog pieces a compacted revision together, key by key. A key's last change
+// up to the revision gives its state. If it has none in the db or the log, its
+// first later change tells whether it existed, and an older db may have the value.
+func (p *Past) readLog(ctx context.Context, selection Selection, revision int64) (err error) {
+	p.history, err = readHistory(ctx, p.view, selection, true)
+	if err != nil {
+		return err
+	}
+	lastEntry, err := p.history.lastEntryOf(revision)
+	if err != nil {
+		return err
+	}
+	deciding := p.history.decidingChanges(revision, lastEntry)
+	p.logged = map[string]*Change{}
+	if err := p.findInOlderDBs(ctx, deciding); err != nil {
+		return err
+	}
+	var doubtful []string
+	for _, key := range slices.Sorted(maps.Keys(deciding)) {
+		c := deciding[key]
+		switch {
+		case c.isLater && c.Creates():
+		case c.isLater:
+			p.Lost = append(p.Lost, LostKey{Key: key, Existed: c.provesThatKeyExisted(), Revision: c.expected()})
+		case c.KeepsValue:
+			p.Lost = append(p.Lost, LostKey{Key: key, Existed: !c.Conditional, Revision: c.Revision})
+		case c.Op == Put:
+			p.logged[string(key)] = c.Change
+		}
+		if !c.isLater && c.Conditional {
+			doubtful = append(doubtful, key.String())
+		}
+	}
+	p.Notes = []string{fmt.Sprintf("revision %d is compacted, so the keys were pieced together from the db and the WAL", revision)}
+	p.Missing = p.view.Missing(revision)
+	if len(doubtful) > 0 {
+		p.Missing = append(p.Missing, fmt.Sprintf("the last write to %s may have failed (%s)", text.Count(len(doubtful), "key"), text.List(doubtful, mostNamed)))
+	}
+	if len(selection.End) == 0 && len(p.logged) > 0 { // the one key is accounted for
+		return nil
+	}
+	return p.noteUnnamed(ctx, selection, lastEntry)
+}
+
+// lastEntryOf returns an entry after which the keys were at a revision.
+func (h *History) lastEntryOf(revision int64) (uint64, error) {
+	below, above := h.numbering.Around(revision)
+	switch {
+	case below.Revision == revision:
+		return below.Index, nil
+	case above.Revision == revision+1:
+		return above.Index - 1, nil
+	case above.Revision == 0 || above.Revision > h.Compacted:
+		return 0, fmt.Errorf("%w: the oldest is %d", ErrCompacted, h.timeline.Base.Store.Compacted)
+	case below.Revision == 0:
+		return 0, fmt.Errorf("%w: the oldest is %d in the db, and %d in the WAL", ErrCompacted, h.Compacted, above.Revision-1)
+	}
+	return 0, fmt.Errorf("%w, and the WAL does not show which entry made it: the nearest are %d and %d", ErrCompacted, below.Revision, above.Revision-1)
+}
+
+// decidingChange is a key's last change up to a revision, or else its first after it.
+type decidingChange struct {
+	*Change
+	isLater bool
+}
+
+func (h *History) decidingChanges(revision int64, lastEntry uint64) map[Name]decidingChange {
+	deciding := map[Name]decidingChange{}
+	// What lies before a hole in the log may have been overwritten in the hole.
+	unbrokenAfter := h.timeline.Log.Since(h.timeline.Base.Index)
+	for _, c := range h.Changes {
+		counts := c.Outcome == Applied || c.Outcome == Logged && c.Index > unbrokenAfter
+		isLater := c.Revision > revision || c.Revision == 0 && c.Index > lastEntry
+		_, isDecided := deciding[c.Key]
+		if counts && (!isLater || !isDecided) {
+			deciding[c.Key] = decidingChange{c, isLater}
+		}
+	}
+	return deciding
+}
+
+// expected returns the revision that the key had before the change, or zero.
+func (c *Change) expected() int64 {
+	if c.expects == nil {
+		return 0
+	}
+	return *c.expects
+}
+
+func (c *Change) provesThatKeyExisted() bool {
+	if c.Version > 1 || c.expected() > 0 {
+		return true
+	}
+	// A deletion makes a revision only if there is a key.
+	return c.Op == Delete && c.Revision != 0 && !c.Conditional
+}
+
+// findInOlderDBs looks for the very records that later writes have expected. So
+// a backup helps even if the log does not reach back to it.
+func (p *Past) findInOlderDBs(ctx context.Context, deciding map[Name]decidingChange) error {
+	for _, base := range p.view.Bases {
+		if base == p.view.Base || base.Store == nil || base.RejectReason != "" {
+			continue
+		}
+		err := base.Store.Scan(ctx, func(r *db.Record) error {
+			c := deciding[Name(r.Key)]
+			if c.isLater && c.expected() == r.Main && !r.Deleted {
+				deciding[c.Key] = decidingChange{Change: &Change{Op: Put, Place: Place{Record: p.history.keep(r)}}}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return p.history.seal()
+}
+
+// noteUnnamed looks for later entries that can have deleted keys without naming
+// them. If such a key is older than the log, nothing shows that it ever existed.
+func (p *Past) noteUnnamed(ctx context.Context, selection Selection, lastEntry uint64) error {
+	t, numbering := p.view, p.history.numbering
+	mayExpire := selection.mayExpire()
+	granted := map[int64]bool{} // all keys of these leases are in the log
+	entries := 0
+	err := t.Log.Between(t.Log.Since(t.Base.Index), t.Base.Index)(ctx, request.KeyWrites|wal.Kinds(wal.LeaseGrant), func(e *wal.Entry) error {
+		hidesKeys := false
+		request.Ops(e, func(op *request.Op) {
+			switch {
+			case op.Verb == request.Grant:
+				granted[op.Lease] = true
+			case op.Verb == request.Revoke:
+				hidesKeys = mayExpire && !granted[op.Lease]
+			case op.Verb == request.Delete && len(op.End) > 0:
+				hidesKeys = hidesKeys || selection.Overlaps(request.Span{Key: op.Key, End: op.End})
+			}
+		})
+		isCompacted := numbering.RevisionOf(e.Index) <= p.history.Compacted
+		if hidesKeys && e.Index > lastEntry && isCompacted && !numbering.Failed(e.Index) {
+			entries++
+		}
+		return nil
+	})
+	if entries > 0 {
+		p.Missing = append(p.Missing, fmt.Sprintf(
+			"%s deleted a range or ended a lease since then, and keys older than the WAL that went that way cannot be named", text.Count(entries, "entry")))
+	}
+	return err
+}
