@@ -4,11 +4,11 @@
 //
 //  1. Scan (scan.go). One pass notes every sector that begins a bbolt page or a
 //     .snap file, and every run of WAL records that pass their CRC.
-//  2. Logs (follow.go, logs.go). The CRC chain tells which block continues a
+//  2. Logs (follow.go, log.go). The CRC chain tells which block continues a
 //     segment. Pieces with a hole between them are joined only on evidence.
-//  3. Dbs (tree.go, leaf.go, pool.go). From a page that lists etcd's buckets,
+//  3. Dbs (tree.go, choose.go, proof.go). From a page that lists etcd's buckets,
 //     each branch names the number and the first key of its children.
-//  4. Members (member.go, write.go). A db belongs to a log if the log holds the
+//  4. Members (member.go, pairing.go). A db belongs to a log if the log holds the
 //     puts that made the db's newest records. IDs alone prove nothing, because
 //     an etcd that starts again on an empty dir has the same ones.
 //

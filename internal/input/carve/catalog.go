@@ -1,0 +1,230 @@
+package carve
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/input/image"
+	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
+)
+
+// extentID names a stretch of pages that lie on the disk as they did in a file:
+// their offsets differ as their numbers do, and no other page lies between them.
+type extentID uint32
+
+// runID numbers the runs of WAL records.
+type runID uint32
+
+// pageKind is a set of facts about a page.
+type pageKind uint32
+
+const (
+	leafPage pageKind = 1 << iota
+	branchPage
+	metaPage
+	holdsRevisions // it is of the bucket "key"
+	startsExtent
+	endsExtent
+	// parentPage is no page at this address. It is a branch whose last child has it.
+	parentPage
+)
+
+func (k pageKind) has(facts pageKind) bool { return k&facts == facts }
+
+// place is where a page was found.
+type place struct {
+	address address
+	at      int64
+	extent  extentID
+	kind    pageKind
+}
+
+// The kinds of row in catalog.records.
+const (
+	firstOfRun = iota
+	lastOfRun
+	lastBeforeZeros
+)
+
+// catalog is all that the scan found.
+type catalog struct {
+	image *image.Image
+	// blockSize is the unit in which the file system places and overwrites data.
+	blockSize int64
+
+	// pages has the places of pages, by address. A meta page is under its root's number.
+	pages     *table
+	roots     []root
+	pageSizes map[int64]int // how many meta pages state each
+
+	// runs has the runs by index and place in the sector. records has them by the
+	// fingerprints of their first and last records. In both, the tag is the runID.
+	runs, records *table
+	runCount      runID
+	heads         []head
+	snaps         []snapHead
+	// puts has the raft index of each logged put, by the hash of its key and value.
+	// The tag is the pieceID. It is filled while the logs are followed.
+	puts *table
+
+	bytes, zeroBytes int64
+	keyPages         int64
+	encryptedAt      []int64
+
+	extent openExtent
+}
+
+// openExtent is the extent that the scan is in.
+type openExtent struct {
+	extentSummary
+	id   extentID
+	last foundPage // not yet in the table
+	// limit is the file's size in pages, if its meta pages are here. Pages beyond
+	// it are those of an earlier file that began in the same block.
+	limit     pageID
+	firstRoot int
+}
+
+// extentSummary is kept for the extents that hold a root.
+type extentSummary struct {
+	pages          int32
+	pageSize       int32 // zero while there is one page
+	newestRevision int64 // the highest that opens a page
+}
+
+func newCatalog(m *image.Image, space *scratch.Space) *catalog {
+	return &catalog{
+		image: m, blockSize: usualPageSize, pageSizes: map[int64]int{},
+		pages: newTable(space), runs: newTable(space), records: newTable(space), puts: newTable(space),
+	}
+}
+
+func (c *catalog) err() error {
+	return cmp.Or(c.image.Err(), c.pages.err, c.runs.err, c.records.err, c.puts.err)
+}
+
+// mostFiles bounds the lists of segments and .snap files. A 100 GB disk holds 1,600 segments.
+const mostFiles = 1 << 18
+
+// take adds the finds of the next chunk.
+func (c *catalog) take(f *finds) {
+	c.bytes += f.bytes
+	c.zeroBytes += f.zeroBytes
+	c.blockSize = min(c.blockSize, cmp.Or(f.smallBlock, c.blockSize))
+	if len(c.encryptedAt) == 0 {
+		c.encryptedAt = f.encryptedAt
+	}
+	if len(c.snaps) < mostFiles {
+		c.snaps = append(c.snaps, f.snaps...)
+	}
+	for _, p := range f.pages {
+		c.takePage(p)
+	}
+	for _, r := range f.runs {
+		c.takeRun(r)
+	}
+}
+
+func (c *catalog) takeRun(r run) {
+	id := c.runCount
+	c.runCount++
+	lastKind := uint32(lastOfRun)
+	if r.isEnd {
+		lastKind = lastBeforeZeros
+	}
+	c.records.add(row{key: r.first, at: r.at, tag: uint32(id), kind: firstOfRun})
+	c.records.add(row{key: r.last, at: r.at, tag: uint32(id), kind: lastKind})
+	if r.head == nil {
+		c.runs.add(row{key: r.index<<placeBits | placeInSector(r.at), at: r.at, tag: uint32(id)})
+	} else if len(c.heads) < mostFiles {
+		r.head.run = id
+		c.heads = append(c.heads, *r.head)
+	}
+}
+
+func (c *catalog) takePage(p foundPage) {
+	e := &c.extent
+	if pageSize, continues := e.continuesWith(p); continues {
+		e.pageSize = pageSize
+		c.addPage(e.last)
+	} else {
+		c.closeExtent()
+		*e = openExtent{id: e.id + 1, firstRoot: len(c.roots)}
+		p.kind |= startsExtent
+	}
+	e.last = p
+	e.pages++
+	e.newestRevision = max(e.newestRevision, p.revision)
+	if p.kind.has(metaPage) {
+		e.limit, e.pageSize = max(e.limit, p.meta.pages), int32(p.meta.pageSize)
+		c.pageSizes[p.meta.pageSize]++
+	}
+	if p.kind.has(holdsRevisions) {
+		c.keyPages++
+	}
+	if p.root != nil {
+		c.roots = append(c.roots, root{rootSummary: *p.root, place: place{p.address, p.at, e.id, p.kind}})
+	}
+}
+
+func (e *openExtent) continuesWith(p foundPage) (pageSize int32, continues bool) {
+	if e.pages == 0 || p.id <= e.last.id || e.limit != 0 && p.id >= e.limit {
+		return 0, false
+	}
+	bytes, pages := p.at-e.last.at, int64(p.id-e.last.id)
+	size := bytes / pages
+	isSameSize := e.pageSize == 0 || int64(e.pageSize) == size
+	return int32(size), bytes%pages == 0 && isPageSize(size) && isSameSize
+}
+
+func (c *catalog) addPage(p foundPage) {
+	c.pages.add(row{key: uint64(p.address), at: p.at, tag: uint32(c.extent.id), kind: uint32(p.kind)})
+	if p.lastChild != 0 {
+		c.pages.add(row{key: uint64(p.lastChild), at: p.at, tag: uint32(c.extent.id), kind: uint32(parentPage)})
+	}
+}
+
+func (c *catalog) closeExtent() {
+	e := &c.extent
+	if e.pages == 0 {
+		return
+	}
+	e.last.kind |= endsExtent
+	c.addPage(e.last)
+	for i := e.firstRoot; i < len(c.roots); i++ {
+		c.roots[i].lies = e.extentSummary
+	}
+	if len(c.roots) > mostRoots {
+		c.roots = pruneRoots(c.roots)
+	}
+}
+
+func (c *catalog) seal() {
+	c.closeExtent()
+	c.pages.seal()
+	c.runs.seal()
+	c.records.seal()
+}
+
+func (c *catalog) placesBetween(low, high address, kinds pageKind) iter.Seq[place] {
+	return func(yield func(place) bool) {
+		for r := range c.pages.between(uint64(low), uint64(high)) {
+			p := place{address(r.key), r.at, extentID(r.tag), pageKind(r.kind)}
+			if p.kind&kinds != 0 && !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// placesOf returns the places of any of some kinds that have an address.
+func (c *catalog) placesOf(a address, kinds pageKind) []place {
+	return slices.Collect(c.placesBetween(a, a, kinds))
+}
+
+// numbered yields the branches and leaves with the numbers from first to last, of any file.
+func (c *catalog) numbered(first, last pageID) iter.Seq[place] {
+	return c.placesBetween(address(first)<<32, address(last)<<32|math.MaxUint32, leafPage|branchPage)
+}

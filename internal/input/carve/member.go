@@ -1,0 +1,339 @@
+package carve
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha1"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// member is all that was found of one member in one history. It becomes one data dir.
+type member struct {
+	// ids are inferred, or zero, if the log has no head.
+	ids wal.Metadata
+	log *memberLog
+	// db is the newest commit, or nil. copies are older files of the same history.
+	db     *tree
+	copies []*tree
+}
+
+func (m *member) lastIndex() uint64 {
+	if m.db == nil {
+		return m.log.last.index
+	}
+	return max(m.log.last.index, m.db.root.index)
+}
+
+func (m *member) roster() roster {
+	if m.db == nil {
+		return nil
+	}
+	return m.db.root.ids
+}
+
+// sorter hands out the commits on the disk to the logs.
+type sorter struct {
+	*catalog
+	logs    []*memberLog
+	members []*member
+	// owners has the extents of each file that is taken.
+	owners map[extentID]*tree
+	// rosters has the members that a root in an extent names.
+	rosters map[extentID]roster
+}
+
+// These bound the work on a disk with very many commits or scraps of logs.
+const (
+	mostTries  = 64
+	mostCopies = 8
+	mostLogs   = 256
+	mostLoose  = 512
+)
+
+// findMembers returns the members, the furthest first.
+func findMembers(ctx context.Context, c *catalog, logs []*memberLog) *sorter {
+	s := &sorter{catalog: c, logs: logs, owners: map[extentID]*tree{}, rosters: map[extentID]roster{}}
+	slices.SortStableFunc(c.roots, newestFirst)
+	for _, r := range c.roots {
+		s.rosters[r.extent] = r.ids
+	}
+	for i, log := range logs {
+		m := &member{ids: log.metadata, log: log}
+		if i < mostLogs || log.metadata != (wal.Metadata{}) {
+			m.db = s.dbOf(ctx, log)
+		}
+		s.members = append(s.members, m)
+	}
+	s.mergeMembers()
+	for _, r := range s.looseRoots() {
+		if ctx.Err() == nil && s.owners[r.extent] == nil {
+			s.place(r)
+		}
+	}
+	for _, m := range s.members {
+		s.addFallback(ctx, m)
+		s.inferIDs(m)
+	}
+	s.markContested()
+	slices.SortStableFunc(s.members, func(a, b *member) int { return cmp.Compare(b.lastIndex(), a.lastIndex()) })
+	return s
+}
+
+// isForeignTo tells the extents that hold a root of another cluster.
+func (s *sorter) isForeignTo(ids roster) func(extentID) bool {
+	return func(e extentID) bool { return !ids.overlaps(s.rosters[e]) }
+}
+
+func (s *sorter) isTakenOrForeignTo(ids roster) func(extentID) bool {
+	return func(e extentID) bool { return s.owners[e] != nil || !ids.overlaps(s.rosters[e]) }
+}
+
+func (s *sorter) take(t *tree) {
+	for e := range t.owned {
+		s.owners[e] = cmp.Or(s.owners[e], t)
+	}
+	isExcluded := t.isExcluded
+	t.isExcluded = func(e extentID) bool { return !t.owned[e] && isExcluded(e) }
+}
+
+// dbOf returns the newest commit that belongs to a log, or nil.
+func (s *sorter) dbOf(ctx context.Context, log *memberLog) *tree {
+	for _, r := range s.rootsFor(log) {
+		if ctx.Err() != nil {
+			break
+		}
+		t := s.plant(r, log, s.isForeignTo(r.ids))
+		if t == nil {
+			continue
+		}
+		t.isUnwitnessed = !t.isMadeBy(log)
+		if t.isUnwitnessed && (!t.offersNoWitness(log) || s.closestLog(r) != log) {
+			continue
+		}
+		t.grow()
+		s.take(t)
+		return t
+	}
+	return nil
+}
+
+// rootsFor lists the commits to try for a log, the newest first.
+func (s *sorter) rootsFor(log *memberLog) []root {
+	var ahead, within, strangers []root
+	for _, r := range s.roots {
+		switch {
+		case s.owners[r.extent] != nil || r.index+1 < log.pieces[0].start():
+		case !r.ids.admits(log.metadata.MemberID):
+			if r.term == 0 { // a restore by etcd 3.4 leaves the old cluster's members in the db
+				strangers = append(strangers, r)
+			}
+		case r.index > log.last.index:
+			ahead = append(ahead, r)
+		default:
+			within = append(within, r)
+		}
+	}
+	const few = mostTries / 8
+	if len(ahead) > 2*few { // the newest, and the nearest in case those are of another history
+		ahead = slices.Delete(ahead, few, len(ahead)-few)
+	}
+	return slices.Concat(ahead, within[:min(len(within), mostTries)], strangers[:min(len(strangers), few)])
+}
+
+// closestLog returns the log that fits a commit and ends soonest after it, or nil.
+func (s *sorter) closestLog(r root) (closest *memberLog) {
+	for _, log := range s.logs { // the furthest comes first
+		if log.covers(r.index) && r.term <= log.last.term && r.ids.admits(log.metadata.MemberID) {
+			closest = log
+		}
+	}
+	return closest
+}
+
+// mergeMembers joins an earlier part of a log to a later one, where etcd was
+// restarted in the hole between them and only the dbs show that they are one.
+func (s *sorter) mergeMembers() {
+	for i := 0; i < len(s.members); i++ {
+		later := s.members[i]
+		for j := i + 1; j < len(s.members) && later.db != nil; j++ {
+			earlier := s.members[j]
+			if !earlier.log.mayPrecede(later.log) || !later.roster().admits(earlier.ids.MemberID) {
+				continue
+			}
+			if !later.db.isMadeBy(earlier.log) && (earlier.db == nil || !earlier.db.isPastOf(later.db)) {
+				continue
+			}
+			joined := memberLog{}
+			joined.append(slices.Concat(earlier.log.pieces, later.log.pieces)...)
+			*later.log, later.ids = joined, joined.metadata
+			if earlier.db != nil {
+				earlier.db.log = later.log
+				later.keep(earlier.db)
+			}
+			s.members = slices.Delete(s.members, j, j+1)
+			j--
+		}
+	}
+}
+
+// keep adds an older file, if enough of it is left to be of use.
+func (m *member) keep(t *tree) bool {
+	isWorthIt := t.reach > 0 && t.leafCount >= t.lostCount && !t.lacksTop()
+	// With copy-on-write, each past commit is still there in part. Only a real file adds anything.
+	if m.log.isCopyOnWrite() && !t.provesTop() {
+		isWorthIt = false
+	}
+	if isWorthIt && len(m.copies) < mostCopies {
+		m.copies = append(m.copies, t)
+		return true
+	}
+	return false
+}
+
+// looseRoots lists the commits that may be backups, older copies, or dbs that have
+// lost their log: those in the longest extents, and the newest of each cluster.
+func (s *sorter) looseRoots() []root {
+	free := slices.DeleteFunc(slices.Clone(s.roots), func(r root) bool { return s.owners[r.extent] != nil })
+	var newest, others []root
+	counts := map[cluster.ID]int{}
+	for _, r := range free {
+		if counts[r.ids.founder()]++; counts[r.ids.founder()] <= mostCopies {
+			newest = append(newest, r)
+		} else {
+			others = append(others, r)
+		}
+	}
+	slices.SortStableFunc(others, func(a, b root) int { return cmp.Compare(b.lies.pages, a.lies.pages) })
+	roots := slices.Concat(newest[:min(len(newest), mostLoose)], others[:min(len(others), mostTries)])
+	slices.SortStableFunc(roots, newestFirst)
+	return roots
+}
+
+// place makes a commit a copy in the member whose past it is, or else a member of its own.
+func (s *sorter) place(r root) {
+	isOvertaken := false
+	for _, m := range s.members {
+		if m.db == nil || !r.ids.overlaps(m.roster()) || r.index > m.db.root.index {
+			continue
+		}
+		isOvertaken = true
+		t := s.plant(r, m.log, s.isTakenOrForeignTo(r.ids))
+		if t == nil {
+			return
+		}
+		t.grow()
+		isLogged := m.log.covers(r.index) && m.log.hasPutUpTo(r.index)
+		if isLogged && t.isMadeBy(m.log) || !isLogged && t.isPastOf(m.db) {
+			if m.keep(t) {
+				s.take(t)
+			}
+			return
+		}
+	}
+	m := &member{log: &memberLog{}}
+	m.db = s.plant(r, m.log, s.isTakenOrForeignTo(r.ids))
+	if m.db == nil {
+		return
+	}
+	m.db.grow()
+	// What is left of a member's earlier commits is not worth a dir.
+	if isOvertaken && (m.db.top == nil || !m.db.provesTop() || m.db.leafCount < m.db.lostCount) {
+		return
+	}
+	s.take(m.db)
+	s.members = append(s.members, m)
+}
+
+// addFallback looks for an earlier commit that has all its pages, if the newest
+// has not and the log leads on from there. The two may share most pages.
+func (s *sorter) addFallback(ctx context.Context, m *member) {
+	leadsOn := func(t *tree) bool { return t.isComplete() && m.log.runsFrom(t.root.index) }
+	if m.db == nil || m.db.isComplete() || m.log.isEmpty() || slices.ContainsFunc(m.copies, leadsOn) {
+		return
+	}
+	tries := 0
+	for _, r := range s.roots {
+		if r.index >= m.db.root.index || !r.ids.overlaps(m.roster()) {
+			continue
+		}
+		if tries++; tries > mostCopies || ctx.Err() != nil || !m.log.runsFrom(r.index) {
+			return
+		}
+		t := s.plant(r, m.log, s.isForeignTo(r.ids))
+		if t == nil || !t.isNamed || !t.isMadeBy(m.log) {
+			continue
+		}
+		if t.grow(); t.isComplete() {
+			m.copies = append(m.copies, t)
+			return
+		}
+	}
+}
+
+// inferIDs names a member whose segments have all lost their heads.
+func (s *sorter) inferIDs(m *member) {
+	if m.ids != (wal.Metadata{}) {
+		return
+	}
+	ids := m.roster()
+	for _, h := range s.heads {
+		_, proposed := m.log.lastRequests[proposer(h.MemberID)]
+		if slices.Contains(ids, h.MemberID) || len(ids) == 0 && (proposed || h.MemberID == m.log.vote) {
+			m.ids = h.Metadata
+			return
+		}
+	}
+	if len(ids) == 1 {
+		// etcd derives a cluster's ID from those of its first members.
+		sum := sha1.Sum(binary.BigEndian.AppendUint64(nil, uint64(ids[0])))
+		m.ids = wal.Metadata{MemberID: ids[0], ClusterID: cluster.ID(binary.BigEndian.Uint64(sum[:]))}
+	}
+}
+
+// markContested finds the extents that fit the dbs of two histories. That happens
+// where both were filled in the same way, and one has lost its own extent.
+func (s *sorter) markContested() {
+	for _, m := range s.members {
+		for _, other := range s.members {
+			isPeer := m.ids.ClusterID == other.ids.ClusterID && m.ids.MemberID != other.ids.MemberID
+			if m == other || m.db == nil || other.db == nil || isPeer {
+				continue
+			}
+			for e := range other.db.owned {
+				if n := m.db.tallies[e]; n != nil {
+					n.isContested = true
+				}
+			}
+		}
+	}
+}
+
+// openEnd says why a member may have gone on beyond what was found, or returns "".
+func (s *sorter) openEnd(m *member) string {
+	if why := m.log.openEnd(); why != "" {
+		return why
+	}
+	if m.lastIndex() > m.log.last.index {
+		return fmt.Sprintf("its db is ahead of its WAL, which ends at entry %d", m.log.last.index)
+	}
+	for _, other := range s.members {
+		if other.lastIndex() > m.lastIndex() && !other.log.isFromBirth() && m.mayBe(other) {
+			return fmt.Sprintf("the disk also holds a part of a log or db with the same IDs, which reaches entry %d", other.lastIndex())
+		}
+	}
+	return ""
+}
+
+// mayBe reports whether two finds may be of the same member.
+func (m *member) mayBe(other *member) bool {
+	if m.ids != (wal.Metadata{}) && other.ids != (wal.Metadata{}) {
+		return m.ids == other.ids
+	}
+	vote := other.log.vote
+	return m.roster().overlaps(other.roster()) && (vote == m.log.vote || m.roster().admits(vote))
+}

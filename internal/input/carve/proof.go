@@ -1,0 +1,158 @@
+package carve
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// A page has no checksum, so a page that fits its address can still be stale. An
+// extent, though, is of one file at one moment. If it has several of the pages that
+// the tree names, and no other page under a number that the tree uses, then it is
+// of this commit. An older copy of the db fails that test: it has other pages
+// under the numbers that have been used again since.
+
+// tally is how well an extent agrees with a tree.
+type tally struct {
+	matches, contradictions int
+	// isContested means that the tree of another history fits it as well.
+	isContested bool
+}
+
+// enoughMatches is more than a commit writes in a row by chance: a leaf, its parent and the top.
+const enoughMatches = 4
+
+func (t *tree) trusts(e extentID) bool {
+	n := t.tallies[e]
+	if n == nil || n.contradictions > 0 {
+		return false
+	}
+	return e == t.root.extent || n.matches >= enoughMatches && !n.isContested
+}
+
+// isPlausible reports whether a page may be taken from an extent without the log's word.
+func (t *tree) isPlausible(e extentID, parent place) bool {
+	n := t.tallies[e]
+	if n == nil || e == parent.extent || e == t.root.extent {
+		return true
+	}
+	// With copy-on-write, an extent is one commit's pages, and later commits replace some.
+	return !n.isContested && (n.matches > n.contradictions || t.log.isCopyOnWrite())
+}
+
+// addresses calls visit for each page that the tree names.
+func (t *tree) addresses(visit func(address)) {
+	for _, p := range t.small {
+		visit(p.address)
+	}
+	for _, n := range t.branches {
+		visit(n.address)
+	}
+	for s := range t.leaves() {
+		visit(s.address)
+	}
+}
+
+func (t *tree) countMatches() {
+	t.addresses(func(a address) {
+		for p := range t.placesBetween(a, a, leafPage|branchPage) {
+			if t.tallies[p.extent] == nil {
+				t.tallies[p.extent] = &tally{}
+			}
+			t.tallies[p.extent].matches++
+		}
+	})
+}
+
+func (t *tree) countContradictions() {
+	t.addresses(func(a address) {
+		for p := range t.numbered(a.id(), a.id()) {
+			if n := t.tallies[p.extent]; n != nil && p.address != a {
+				n.contradictions++
+			}
+		}
+	})
+}
+
+// findOwned counts the leaves, and notes the extents that are this file's and no backup's.
+func (t *tree) findOwned() {
+	own := func(e extentID) {
+		if n := t.tallies[e]; n != nil && n.contradictions == 0 {
+			t.owned[e] = true
+		}
+	}
+	t.owned[t.root.extent] = true
+	for _, n := range t.branches {
+		own(n.extent)
+	}
+	for s := range t.leaves() {
+		places := t.nearest(t.placesOf(s.address, leafPage), s.near)
+		if len(places) == 0 {
+			t.lose(s)
+			continue
+		}
+		t.leafCount++
+		own(slices.MinFunc(places, func(a, b place) int {
+			return cmp.Or(
+				prefer(a.extent == t.root.extent, b.extent == t.root.extent),
+				cmp.Compare(t.tallies[a.extent].contradictions, t.tallies[b.extent].contradictions),
+				cmp.Compare(t.tallies[b.extent].matches, t.tallies[a.extent].matches))
+		}).extent)
+	}
+}
+
+// provesPlace reports whether a page's place shows that it is the one that its parent meant.
+func (t *tree) provesPlace(v versions, parent place) bool {
+	ours := append([]extentID{v.extent}, v.twins...)
+	isWithParent := slices.ContainsFunc(ours, func(e extentID) bool {
+		return (e == parent.extent || e == t.root.extent) && t.tallies[e] != nil && t.tallies[e].contradictions == 0
+	})
+	return isWithParent || slices.ContainsFunc(ours, t.trusts) && !slices.ContainsFunc(v.rivals, t.trusts)
+}
+
+func (t *tree) provesTop() bool {
+	return t.top != nil && t.topIsProved && t.provesPlace(t.top.versions, t.root.place)
+}
+
+// provedBranches says of each branch whether it and all above it are proved.
+func (t *tree) provedBranches() []bool {
+	proved := make([]bool, len(t.branches))
+	for i, n := range t.branches {
+		if n.parent < 0 {
+			proved[i] = t.provesTop()
+		} else {
+			proved[i] = proved[n.parent] && t.provesPlace(n.versions, t.branches[n.parent].place)
+		}
+	}
+	return proved
+}
+
+// provesContent reports whether a leaf is right wherever it lay. Above the last
+// compaction, revisions have no gaps, so a leaf that fills its range is the only
+// one that this history can have. The log shows that it is this history.
+func (t *tree) provesContent(leaf *page, s slot) bool {
+	compacted := t.root.compacted
+	if s.first.Main <= compacted {
+		return false
+	}
+	for i := range leaf.last() {
+		if !leaf.revision(i+1).Follows(leaf.revision(i), compacted) {
+			return false
+		}
+	}
+	if s.high != (db.Revision{}) && !s.high.Follows(leaf.revision(leaf.last()), compacted) {
+		return false
+	}
+	w := witness{log: t.log, puts: t.puts, upTo: t.log.last.index}
+	leaf.records(func(_ int, r *db.Record) { w.see(r) })
+	return w.seen == 0 || w.agrees()
+}
+
+// provesSmall reports whether a page outside the bucket "key" is that of this commit.
+func (t *tree) provesSmall(p *page) bool {
+	if p.place == t.root.place {
+		return !t.isUnwitnessed || !t.lacksTop()
+	}
+	return t.isNamed && t.trusts(p.place.extent) && slices.Max(p.blocks) < silent
+}
