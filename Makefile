@@ -2,12 +2,16 @@ export CGO_ENABLED ?= 0
 
 LINT_VERSION := v2.15.0
 NFPM_VERSION := v2.48.0
+LICENSES_VERSION := v2.0.1
+KUBE_VERSION := 1.34.3
 MODULES := $(patsubst %/go.mod,%,$(wildcard examples/*/go.mod fixtures/etcd/*/go.mod))
 BENCH_DIR ?= bin/bench
+BENCH_ONLY ?=
+BENCH_FLAGS ?=
 FUZZ_TIME ?= 10m
 SWEEP_TRIALS ?= 5000
 
-.PHONY: build demo test race sweep fuzz vet lint bench dist clean
+.PHONY: build demo test test-kube repack-kube race sweep fuzz vet lint bench dist clean
 
 build:
 	go build -o bin/etcdrescue ./cmd/etcdrescue
@@ -20,6 +24,18 @@ test:
 	go test -timeout 60m ./fixtures
 	go test -timeout 60m ./...
 	go test -C examples/reset -timeout 30m ./...
+
+# Kubernetes' programs come from PATH if all three are there, and else from conda-forge.
+KUBE_DIR := bin/kubernetes-$(KUBE_VERSION)
+KUBE_MISSING := $(shell for program in kube-apiserver kube-controller-manager kubectl; do command -v $$program >/dev/null || echo $$program; done)
+KUBE_INSTALL := $(if $(KUBE_MISSING),$(KUBE_DIR)/bin/kubectl)
+KUBE_TEST := PATH="$(if $(KUBE_MISSING),$(abspath $(KUBE_DIR))/bin:)$$PATH" go test -count=1 -timeout 40m ./fixtures/kubetest -kube
+
+test-kube: $(KUBE_INSTALL)
+	$(KUBE_TEST) -v
+
+repack-kube: $(KUBE_INSTALL)
+	$(KUBE_TEST) -run Repack -repack
 
 race:
 	CGO_ENABLED=1 go test -race -timeout 90m ./...
@@ -38,13 +54,13 @@ lint: bin/$(LINT_VERSION)/golangci-lint
 	$(abspath $<) run --build-tags man
 	for module in . $(MODULES); do (cd $$module && $(abspath $<) run) || exit; done
 
-bench: build bin/etcdutl bin/readall $(BENCH_DIR)/kubernetes $(BENCH_DIR)/small-keys
-	go build -o bin/run-bench ./scripts/bench
-	bin/run-bench -dir $(BENCH_DIR)/kubernetes -key /registry/pods/namespace-00/object-000000 -targets
-	bin/run-bench -dir $(BENCH_DIR)/small-keys -key /devices/00/000000001 -rounds 3
+# BENCH_ONLY is a pattern for the rows to time. BENCH_FLAGS=-large times the 8.6 GB dirs.
+bench: build bin/etcd bin/etcdutl
+	go build -o bin/bench-tools/ ./scripts/bench/...
+	bin/bench-tools/bench -bin bin -dir $(BENCH_DIR) -only '$(BENCH_ONLY)' $(BENCH_FLAGS)
 
-dist: bin/$(NFPM_VERSION)/nfpm
-	NFPM=$(abspath $<) scripts/dist
+dist: bin/$(NFPM_VERSION)/nfpm bin/go-licenses-$(LICENSES_VERSION)/go-licenses
+	NFPM=$(abspath $(word 1,$^)) GO_LICENSES=$(abspath $(word 2,$^)) scripts/dist
 
 clean:
 	rm -rf bin dist
@@ -55,17 +71,16 @@ bin/$(LINT_VERSION)/golangci-lint:
 bin/$(NFPM_VERSION)/nfpm:
 	GOBIN=$(abspath $(@D)) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
+bin/go-licenses-$(LICENSES_VERSION)/go-licenses:
+	GOBIN=$(abspath $(@D)) go install github.com/google/go-licenses/v2@$(LICENSES_VERSION)
+
+$(KUBE_DIR)/bin/kubectl:
+	@command -v micromamba >/dev/null || { echo "Put $(KUBE_MISSING) on PATH, or install micromamba to get them from conda-forge." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $(KUBE_DIR)) --override-channels --channel conda-forge \
+		kubernetes-server=$(KUBE_VERSION) kubernetes-client=$(KUBE_VERSION)
+
 bin/etcd:
 	go build -C fixtures/etcd/3.7 -o $(abspath $@) .
 
 bin/etcdutl:
 	go build -C fixtures/etcd/3.7 -o $(abspath $@) tool
-
-bin/readall: scripts/bench/readall/main.go
-	go build -o $@ ./scripts/bench/readall
-
-$(BENCH_DIR)/kubernetes: | bin/etcd
-	go run ./scripts/bench/fill -etcd bin/etcd -dir $@
-
-$(BENCH_DIR)/small-keys: | bin/etcd
-	go run ./scripts/bench/fill -etcd bin/etcd -dir $@ -small-keys
