@@ -1,171 +1,177 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcdrescue/etcdrescue/internal/engine/session"
-	"github.com/etcdrescue/etcdrescue/internal/query/keys"
+	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
+	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	livecluster "github.com/etcdrescue/etcdrescue/internal/output/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/query/undelete"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 type undeleteFlags struct {
 	keyArgs
-	search  undelete.Search
-	decodes bool
-	target  clientv3.ConfigSpec
+	search               undelete.Search
+	sinceTime, untilTime clock.Flag
+	namespace, crd       string
+	encryption           encryptionFlag
+	decodes              bool
+	target               clientv3.ConfigSpec
 }
+
+func (f *undeleteFlags) writes() bool { return len(f.target.Endpoints) > 0 }
 
 func (a *app) undeleteCommand() *cobra.Command {
 	var f undeleteFlags
 	c := &cobra.Command{
-		Use:   "undelete [SOURCE...] KEY",
-		Short: "Find the last values of deleted keys, and put them back",
-		Long: `Find the last value of each deleted key: in the db's history, then in the WAL,
-then in the db's freed pages, so that it can work after a compaction too.
+		Use:   "undelete [SOURCE...] {KEY | --namespace NS | --crd NAME}",
+		Short: "Bring back deleted keys, a namespace or a CRD",
+		Long: `Find the values of deleted keys: in the db's history, then in the WAL, then in
+any backup that you name and in the db's freed pages. So it can work after a
+compaction too.
 
-By itself it lists the keys. -w json adds their values, --decode prints them as
-Kubernetes manifests, and --endpoints puts them into a running cluster, without
-their leases and only where the key is absent.`,
-		Example: `  etcdrescue undelete etcd-copy /registry/configmaps/shop/ --prefix
+--namespace and --crd undo one deletion in Kubernetes. They take every object as
+it was just before that deletion began, and leave everything else as it is now.
+
+By itself it only lists what it found. --decode prints Kubernetes manifests for
+a new cluster. --endpoints puts the keys into the running cluster, without their
+leases and only where a key is absent. With a KEY, -w json adds the values.`,
+		Example: `  etcdrescue undelete etcd-copy --namespace shop
+  etcdrescue undelete etcd-copy backup.db --crd widgets.example.com \
+      --endpoints https://node1:2379 --cacert ca.crt --cert c.crt --key c.key
   etcdrescue undelete etcd-copy /registry/configmaps/shop/menu --decode
-  etcdrescue undelete etcd-copy /config/ --prefix --since-revision 1200 \
-      --endpoints https://node1:2379 --cacert ca.crt --cert c.crt --key c.key`,
-		Args: takes(1, -1),
+  etcdrescue undelete etcd-copy /config/ --prefix --since-time 10m`,
 		RunE: func(c *cobra.Command, args []string) error {
-			sources, span, err := f.split(c, args)
-			if err == nil {
-				err = a.checkUndelete(c, &f)
-			}
-			if err != nil {
+			if err := a.checkUndelete(c, &f); err != nil {
 				return err
 			}
-			f.search.Span = span
-			live := keys.NewRange(span, 0, 0)
-			return a.readKeys(c.Context(), sources, live, func(t *session.View) error { return a.undelete(c.Context(), t, live, f) })
+			if c.Flags().Changed("namespace") || c.Flags().Changed("crd") {
+				return a.undeleteAccident(c, args, &f)
+			}
+			return a.undeleteKeys(c, args, &f)
 		},
 	}
 	f.addFlags(c)
+	f.encryption.addFlag(c)
 	flags := c.Flags()
+	flags.StringVarP(&f.namespace, "namespace", "n", "", "undo the deletion of the Kubernetes namespace of this `name`")
+	flags.StringVar(&f.crd, "crd", "", "undo the deletion of the CRD of this `name`")
 	flags.Int64Var(&f.search.SinceRevision, "since-revision", 0, "only keys known to be deleted at this `revision` or later")
+	flags.Int64Var(&f.search.UntilRevision, "until-revision", 0, "only keys known to be deleted at this `revision` or earlier")
 	flags.Uint64Var(&f.search.SinceIndex, "since-index", 0, "only keys known to be deleted at this raft `index` or later")
+	flags.Uint64Var(&f.search.UntilIndex, "until-index", 0, "only keys known to be deleted at this raft `index` or earlier")
+	flags.Var(&f.sinceTime, "since-time", "only keys deleted at this `time` or later: "+clock.Forms)
+	flags.Var(&f.untilTime, "until-time", "only keys deleted at this `time` or earlier")
+	flags.BoolVar(&f.search.KeepsUnknown, "include-unknown", false, "also take deletions that may or may not lie within those bounds")
 	flags.StringVar((*string)(&f.search.AtLeast), "at-least", string(undelete.Possible), "the lowest `certainty` to take: possible, likely or certain")
 	flags.BoolVar(&f.decodes, "decode", false, "print Kubernetes manifests, as YAML or with -w json as JSON")
 	addClientFlags(c, &f.target, "put the keys into the cluster at these `URLs`")
+	flags.SetNormalizeFunc(undeleteAlias)
 	c.MarkFlagsMutuallyExclusive("decode", "endpoints")
+	c.MarkFlagsMutuallyExclusive("namespace", "crd", "prefix", "from-key")
 	return c
 }
 
+// undeleteAlias also takes the names that the bounds have in other commands.
+func undeleteAlias(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+	aliases := map[string]string{
+		"from-time": "since-time", "to-time": "until-time", "from-revision": "since-revision", "to-revision": "until-revision",
+	}
+	return pflag.NormalizedName(cmp.Or(aliases[name], name))
+}
+
+// checkUndelete also completes the search from the flags.
 func (a *app) checkUndelete(c *cobra.Command, f *undeleteFlags) error {
-	f.search.AtLeast = undelete.Certainty(strings.ToLower(string(f.search.AtLeast)))
-	if !slices.Contains(undelete.Certainties, f.search.AtLeast) {
+	s := &f.search
+	s.AtLeast = undelete.Certainty(strings.ToLower(string(s.AtLeast)))
+	s.SinceTime, s.UntilTime, s.Decrypt = f.sinceTime.Time, f.untilTime.Time, f.encryption.decrypter()
+	s.SinceRevision = max(s.SinceRevision, 0)
+	switch {
+	case !slices.Contains(undelete.Certainties, s.AtLeast):
 		return usageError(c, "--at-least must be possible, likely or certain")
+	case s.UntilRevision != 0 && s.UntilRevision < s.SinceRevision:
+		return usageError(c, "--until-revision lies before --since-revision, or is negative")
+	case s.UntilIndex != 0 && s.UntilIndex < s.SinceIndex:
+		return usageError(c, "--until-index lies before --since-index")
+	case f.untilTime.IsSet() && s.UntilTime.Before(s.SinceTime):
+		return usageError(c, "--until-time lies before --since-time")
 	}
 	return a.checkClientFlags(c, &f.target)
 }
 
-func (a *app) undelete(ctx context.Context, t *session.View, live *keys.Range, f undeleteFlags) error {
-	found, err := undelete.Find(ctx, t, live, f.search)
-	switch {
-	case err != nil:
-	case len(found.Keys) == 0:
-		err = a.conclude(fmt.Sprintf("No value of a deleted key was found. Not deleted: %s.", text.Count(found.Live, "key")))
-	case len(f.target.Endpoints) > 0:
-		err = a.putBack(ctx, found, &f.target)
-	case f.decodes:
-		err = found.Each(ctx, func(k *undelete.Key, value []byte) error {
-			if k.Certainty != undelete.Certain {
-				a.note(fmt.Sprintf("the value of %s is only %s to be its last (from: %s)", k.Name, k.Certainty, k.Origin))
-			}
-			return a.manifest(k.Name, value, true)
-		})
-	case a.format.isJSON:
-		lines := a.out.jsonLines()
-		err = found.Each(ctx, func(k *undelete.Key, value []byte) error {
-			return lines.Encode(undeletedJSON{Key: k, Bytes: []byte(k.Name), Value: value})
-		})
-	default:
-		a.out.undeletedRow("SIZE", "DELETED AT", "FROM", "CERTAINTY", "KEY")
-		for _, k := range found.Keys {
-			a.out.undeleted(k, "")
+// root takes a name as kubectl prints it too, such as namespace/shop.
+func (f *undeleteFlags) root(c *cobra.Command, sources []string) (cascade.Root, error) {
+	root := cascade.Root{Kind: cascade.Namespace, Name: f.namespace}
+	if c.Flags().Changed("crd") {
+		root = cascade.Root{Kind: cascade.CRD, Name: f.crd}
+	}
+	name := strings.ToLower(strings.Trim(root.Name, "/ "))
+	root.Name = name[strings.LastIndexByte(name, '/')+1:]
+	if root.Name == "" {
+		return root, usageError(c, "--%s needs a name", root.Kind)
+	}
+	for _, source := range sources {
+		if _, err := os.Lstat(source); err != nil && strings.HasPrefix(source, "/registry/") {
+			return root, usageError(c, "--%s takes no KEY, and %s is no SOURCE", root.Kind, text.Escape(source))
 		}
-		err = a.conclude("Nothing was changed. Add -w json or --decode for the values, or --endpoints to put them back.")
 	}
-	if err != nil {
-		return err
-	}
-	if n := len(found.Valueless); n > 0 {
-		err = a.conclude(fmt.Sprintf("No value is left of %s: %s.", text.Count(n, "deleted key"), text.List(found.Valueless, 5)))
-	}
-	return errors.Join(err, a.incomplete(found.Missing()...))
+	return root, nil
 }
 
-// undeletedJSON has the key and value in base64, as etcd's own JSON has.
-type undeletedJSON struct {
-	Bytes []byte `json:"key"`
-	*undelete.Key
-	Value []byte `json:"value,omitempty"`
-	// Put says whether the key was absent, and so was written.
-	Put *bool `json:"put,omitempty"`
+// restore writes to the cluster. The result is nil if no connection was made.
+func restore(ctx context.Context, f *undeleteFlags, r livecluster.Restoration) (result *livecluster.Result, err error) {
+	client, err := livecluster.Dial(ctx, &f.target)
+	if err == nil {
+		defer client.Close()
+		r.Decrypt = f.search.Decrypt
+		result, err = client.Restore(ctx, r)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("%w; check --endpoints, the TLS flags, and that the cluster has a quorum", err)
+	}
+	return result, err
 }
 
-func (p *printer) undeletedRow(size, deleted, origin, certainty, key string) {
-	p.line("%8s  %-14s  %-10s  %-9s  %s", size, deleted, origin, certainty, key)
-}
-
-func (p *printer) undeleted(k *undelete.Key, remark string) {
-	deleted := "unknown"
-	if k.DeletedAt != 0 {
-		deleted = "rev " + decimal(k.DeletedAt)
-	} else if k.DeletedIndex != 0 {
-		deleted = "index " + numberOrDash(k.DeletedIndex)
+// refusalsOf returns the error for the keys that etcd has refused, or nil.
+func refusalsOf(result *livecluster.Result) error {
+	var reasons []string
+	for key, refusal := range result.Refusals {
+		reasons = append(reasons, fmt.Sprintf("%s (%v)", text.Escape(key), refusal))
 	}
-	if k.Lease != 0 {
-		remark = " (had a lease)" + remark
-	}
-	p.undeletedRow(text.Size(int64(k.Size)), deleted, string(k.Origin), string(k.Certainty), k.Name.String()+remark)
-}
-
-func (a *app) putBack(ctx context.Context, found *undelete.Found, spec *clientv3.ConfigSpec) error {
-	target, err := undelete.Dial(ctx, spec)
-	if err != nil {
-		return err
-	}
-	defer target.Close()
-	written, present := 0, 0
-	// A failure to print must not stop the writes halfway, so it waits until the end.
-	err = found.Each(ctx, func(k *undelete.Key, value []byte) error {
-		put, err := target.PutIfAbsent(ctx, k.Name, value)
-		if err != nil {
-			return err
-		}
-		remark := ": put"
-		if put {
-			written++
-		} else {
-			present, remark = present+1, ": exists, left alone"
-		}
-		if a.format.isJSON {
-			_ = a.out.jsonLines().Encode(undeletedJSON{Key: k, Bytes: []byte(k.Name), Put: &put})
-			return nil
-		}
-		if written+present == 1 {
-			a.out.undeletedRow("SIZE", "DELETED AT", "FROM", "CERTAINTY", "KEY")
-		}
-		a.out.undeleted(k, remark)
+	if len(reasons) == 0 {
 		return nil
-	})
-	summary := fmt.Sprintf("Put back %d of %s; %d existed already.", written, text.Count(len(found.Keys), "key"), present)
-	if err != nil {
-		_ = a.conclude(summary + " It is safe to run this again.") // err is the one to report
-		return err
 	}
-	return a.conclude(summary)
+	slices.Sort(reasons)
+	return fmt.Errorf("etcd refused %s: %s. The other keys were not held up", text.Count(len(reasons), "key"), text.List(reasons, 5))
 }
+
+// outcomeWords completes a sentence about an object, or about several.
+var outcomeWords = map[cascade.Outcome]string{
+	cascade.Put:           "put",
+	cascade.Exists:        "exists, left alone",
+	cascade.Remade:        "exists, left alone",
+	cascade.Dying:         "still being deleted, left alone",
+	cascade.OwnerGone:     "left out, because its owner is gone or was made again",
+	cascade.NamespaceGone: "left out, because its namespace is gone or Terminating",
+	cascade.CRDGone:       "left out, because its CRD is gone or Terminating",
+	cascade.AddressTaken:  "left out, because another Service has its cluster IP",
+	cascade.DiskDestroyed: "left out, because its disk was destroyed",
+	cascade.NoValue:       "left out, because no value is on disk",
+	cascade.Uncertain:     "left out, because of --at-least",
+	cascade.DeletedSince:  "left out, because it was put back once and then deleted",
+	cascade.Refused:       "refused by etcd",
+	cascade.DeletedAgain:  "put back, and deleted again by a controller",
+}
+
+const nameABackup = "Name a backup from before the deletion as a SOURCE too"

@@ -31,9 +31,15 @@ func TestUndeleteFindsCompactedKeysInFreedPages(t *testing.T) {
 	backup := s.Backup()
 
 	execute(t, "history", backup, "/gone/50").exits(exitDone).says("No change is left")
-	found := decodeLines[undeleteLine](execute(t, "undelete", backup, "/gone/", "--prefix", "-w", "json").exits(exitDone))
-	if len(found) < len(puts)/2 { // later commits take a few of the pages
+	listing := execute(t, "undelete", backup, "/gone/", "--prefix", "-w", "json")
+	found := decodeLines[undeleteLine](listing)
+	switch lost := len(puts) - len(found); { // later commits take a few of the pages
+	case lost > len(puts)/2:
 		t.Errorf("found %d of %d keys", len(found), len(puts))
+	case lost > 0:
+		listing.exits(exitFound).says(fmt.Sprintf("No value is left of %d deleted key", lost), "Name a backup")
+	default:
+		listing.exits(exitDone)
 	}
 	for _, k := range found {
 		if string(k.Value) != valueOf(string(k.Key)) || k.Origin != "freed-page" || k.Certainty != "possible" {
@@ -68,7 +74,7 @@ func TestUndeletePutsBackOnlyAbsentKeysOverTLSAsAUser(t *testing.T) {
 	}
 	putBack("--user", "root").exits(exitFailed).says("add --password")
 	putBack("--user", "root:wrong").exits(exitFailed).says("authentication failed")
-	putBack().exits(exitFailed).says("Put back 0 of 3 keys", "putting /app/binary")
+	putBack().exits(exitFailed).says("Put back 0 of 3 keys", "user name is empty")
 	putBack("--user", "root:secret").exits(exitDone).says("Put back 2 of 3 keys; 1 existed already", "/app/remade: exists, left alone", "(had a lease)")
 	var got string
 	for _, kv := range s.Do(clientv3.OpGet("/app/", clientv3.WithPrefix())).Get().Kvs {

@@ -132,6 +132,10 @@ func (f *Finder) putRoot(root Root, revision int64, value []byte) {
 		state.ended.Remade = true
 	}
 	switch {
+	case meta.IsDying() && state.ended != nil && meta.Deleted.Equal(state.ended.Time) && !state.wasLive:
+		// Somebody has put the dying value back, so the same deletion goes on.
+		state.open, state.ended = state.ended, nil
+		state.open.Ended, state.open.Remade = 0, false
 	case meta.IsDying() && state.open == nil:
 		state.open = &Deletion{Root: root, Time: meta.Deleted}
 		if state.wasLive || isJustMarked(root, value) {

@@ -12,15 +12,16 @@ import (
 	"github.com/fxamacker/cbor/v2"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/etcdrescue/etcdrescue/internal/kube"
 	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
 
 // The first bytes of each form of stored value.
 var (
-	protobufMark  = []byte("k8s\x00")
+	protobufMark  = []byte(kube.ProtobufMark)
 	jsonMark      = []byte("{")
-	cborMark      = []byte("\xd9\xd9\xf7")
-	encryptedMark = []byte("k8s:enc:")
+	cborMark      = []byte(kube.CBORMark)
+	encryptedMark = []byte(kube.EncryptedMark)
 )
 
 // Meta is the part of an object's metadata that deletion depends on.
@@ -56,6 +57,7 @@ const (
 	metaUID         = 5
 	metaDeleted     = 9
 	metaGracePeriod = 10
+	metaAnnotations = 12
 	metaOwners      = 13
 	metaFinalizers  = 14
 

@@ -1,0 +1,174 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
+	livecluster "github.com/etcdrescue/etcdrescue/internal/output/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/query/keys"
+	"github.com/etcdrescue/etcdrescue/internal/query/undelete"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+)
+
+func (a *app) undeleteKeys(c *cobra.Command, args []string, f *undeleteFlags) error {
+	if len(args) == 0 {
+		return usageError(c, "name a KEY, or give --namespace or --crd")
+	}
+	sources, span, err := f.split(c, args)
+	if err != nil {
+		return err
+	}
+	ctx, live := c.Context(), keys.NewRange(span, 0, 0)
+	search := undelete.KeySearch{Search: f.search, Span: span, WantsEntries: a.format.isJSON && !f.decodes}
+	return a.readKeys(ctx, sources, live, func(view *session.View) error {
+		found, err := undelete.Find(ctx, view, live, search)
+		if err != nil {
+			return err
+		}
+		for _, moment := range found.Moments {
+			a.note(moment.String())
+		}
+		err = cmp.Or(a.showFound(ctx, found, f), a.out.Flush())
+		if err != nil && !errors.Is(err, errFound) {
+			return err
+		}
+		return errors.Join(err, a.explainGaps(found))
+	})
+}
+
+func (a *app) showFound(ctx context.Context, found *undelete.Found, f *undeleteFlags) error {
+	switch {
+	case len(found.Keys) == 0:
+		return a.conclude(fmt.Sprintf("No value of a deleted key was found. Not deleted: %s.", text.Count(found.Live, "key")))
+	case f.writes():
+		return a.putKeysBack(ctx, found, f)
+	case f.decodes:
+		return a.printManifests(ctx, found.Values, found.Names(), nil, f)
+	case a.format.isJSON:
+		lines := a.out.jsonLines()
+		for _, k := range found.Keys {
+			value, err := found.Value(ctx, string(k.Name))
+			if err == nil {
+				err = lines.Encode(undeletedJSON{Key: k, Bytes: []byte(k.Name), Value: value})
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	a.out.undeletedHeader()
+	for _, k := range found.Keys {
+		a.out.undeleted(k, "")
+	}
+	return a.conclude("Nothing was changed. Add -w json or --decode for the values, or --endpoints to put them back.")
+}
+
+// explainGaps says what the list lacks. It returns errFound if values are missing.
+func (a *app) explainGaps(found *undelete.Found) error {
+	for _, k := range found.Keys {
+		if root, isRoot := cascade.RootOf([]byte(k.Name)); isRoot {
+			a.note(fmt.Sprintf("to undo the deletion of the %s %s exactly, give %s and no KEY", rootNoun(root), text.Escape(root.Name), text.Command("--"+string(root.Kind), root.Name)))
+			break
+		}
+	}
+	if found.Unplaced > 0 {
+		a.say(fmt.Sprintf("Left out: %s of unknown revision or index, which may lie within the bounds. Add --include-unknown to take them too.", text.Count(found.Unplaced, "deletion")))
+	}
+	if entries := found.RangeDeletions; len(entries) > 0 {
+		a.note(fmt.Sprintf("the log has %s of a range from before the compaction, the last in entry %d. A key that is older than the log is listed only if a backup or a freed page names it",
+			text.Count(len(entries), "deletion"), entries[len(entries)-1]))
+	}
+	var lacking error
+	if len(found.Valueless) > 0 {
+		var names []string
+		for _, name := range found.Valueless {
+			names = append(names, name.String())
+		}
+		a.say(fmt.Sprintf("No value is left of %s: %s. %s.", text.Count(len(names), "deleted key"), text.List(names, 5), nameABackup))
+		lacking = errFound
+	}
+	return errors.Join(lacking, a.incomplete(found.Missing()...))
+}
+
+// undeletedJSON has the key and value in base64, as etcd's own JSON has.
+type undeletedJSON struct {
+	Bytes []byte `json:"key"`
+	*undelete.Key
+	Value []byte `json:"value,omitempty"`
+	// Put says whether the key was absent, and so was written.
+	Put     *bool           `json:"put,omitempty"`
+	Outcome cascade.Outcome `json:"outcome,omitempty"`
+}
+
+func (p *printer) undeletedHeader() { p.undeletedRow("SIZE", "DELETED AT", "FROM", "CERTAINTY", "KEY") }
+
+func (p *printer) undeletedRow(size, deleted, origin, certainty, key string) {
+	p.line("%8s  %-14s  %-10s  %-9s  %s", size, deleted, origin, certainty, key)
+}
+
+func (p *printer) undeleted(k *undelete.Key, outcome string) {
+	deleted := "unknown"
+	if k.DeletedAt != 0 {
+		deleted = "rev " + decimal(k.DeletedAt)
+	} else if k.DeletedIndex != 0 {
+		deleted = "index " + numberOrDash(k.DeletedIndex)
+	}
+	name := k.Name.String()
+	if k.Lease != 0 {
+		name += " (had a lease)"
+	}
+	if k.IsRevived {
+		name += " (deletion mark removed)"
+	}
+	if k.IsOutdated {
+		name += " (changed later)"
+	}
+	p.undeletedRow(text.Size(int64(k.Size)), deleted, string(k.Origin), string(k.Certainty), name+outcome)
+}
+
+func (a *app) putKeysBack(ctx context.Context, found *undelete.Found, f *undeleteFlags) error {
+	set, err := found.Set(ctx)
+	if err != nil {
+		return err
+	}
+	result, err := restore(ctx, f, livecluster.Restoration{Set: set, Value: found.Value})
+	if result == nil {
+		return err
+	}
+	counts := map[cascade.Outcome]int{}
+	for _, o := range set.Objects {
+		outcome, k := result.Outcomes[o], found.Key(o.Key)
+		if outcome == "" || outcome == cascade.Absent { // an error came first
+			continue
+		}
+		if len(counts) == 0 && !a.format.isJSON {
+			a.out.undeletedHeader()
+		}
+		counts[outcome]++
+		if a.format.isJSON { // a failure to print shows at the end
+			_ = a.out.jsonLines().Encode(undeletedJSON{Key: k, Bytes: []byte(k.Name), Put: new(outcome == cascade.Put), Outcome: outcome})
+		} else {
+			a.out.undeleted(k, ": "+outcomeWords[outcome])
+		}
+	}
+	existed := counts[cascade.Exists] + counts[cascade.Remade] + counts[cascade.Dying]
+	summary := fmt.Sprintf("Put back %d of %s; %d existed already.", counts[cascade.Put], text.Count(len(found.Keys), "key"), existed)
+	if err := cmp.Or(err, refusalsOf(result)); err != nil {
+		_ = a.conclude(summary + " It is safe to run this again.") // err is the one to report
+		return err
+	}
+	if err := a.conclude(summary); err != nil {
+		return err
+	}
+	if counts[cascade.DeletedAgain] > 0 {
+		return a.incomplete("a controller has deleted " + text.Count(counts[cascade.DeletedAgain], "key") + " again")
+	}
+	return nil
+}

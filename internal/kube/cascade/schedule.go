@@ -1,0 +1,240 @@
+package cascade
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// Schedule is an order of writes that running controllers do not undo.
+//
+// Controllers watch each resource apart, so they see even one transaction in any
+// order. Four rules follow from what they do then.
+//
+//  1. An owner is written before its dependents or with them. The garbage collector
+//     asks the API server before it believes that an owner is gone.
+//  2. But the collector remembers the UIDs that it has seen deleted, and does not ask
+//     about those. If it sees a Pod before its ReplicaSet, it looks at the ReplicaSet,
+//     finds the Deployment on that list, and deletes the ReplicaSet. So the
+//     dependents of an object that is itself owned wait for a later stage.
+//  3. A ReplicaSet that waits for its Pods makes new ones. So a namespace is written
+//     last: until it exists, the API server refuses to create or update anything in it.
+//  4. Where the namespace exists already, such a ReplicaSet is written together with
+//     its Pods, and gets its own owner references back at the end.
+//
+// A CRD comes a stage before its objects, since the API server must serve them
+// before the collector asks. A Service goes with its IPAddress, and a volume after
+// its claim, because each of the latter is reclaimed if it is found alone.
+type Schedule struct {
+	Stages []Stage
+	// Detached are the objects of rule 4. They include those that an interrupted
+	// run may have left without their owners.
+	Detached map[*Object]bool
+}
+
+// Stage is objects that can be written without a pause between them.
+type Stage struct {
+	// Families are in order. Each should go into one transaction, if it fits.
+	Families [][]*Object
+	// Pause is the time that the controllers need to see this stage.
+	Pause time.Duration
+}
+
+const (
+	// A watch event reaches a controller in milliseconds, and some thousands pass in
+	// a second. These leave room for a busy control plane.
+	stagePause     = 2 * time.Second
+	pausePerObject = time.Millisecond
+	// The collector starts to watch a new CRD at its next discovery, every 30 seconds.
+	discoveryPause = 35 * time.Second
+
+	// namespaceStage lies beyond any chain of owners.
+	namespaceStage = 1 << 20
+)
+
+// slot is an object's place in a Schedule.
+type slot struct {
+	stage int
+	// head is the first object of its family, and depth its distance from that.
+	head  *Object
+	depth int
+}
+
+type scheduler struct {
+	*Set
+	outcomes      Outcomes
+	hasDependents map[*Object]bool
+	detached      map[*Object]bool
+	slots         map[*Object]slot
+	// readableUntil is the first stage in which an object with unknown owners is safe.
+	readableUntil int
+}
+
+// Schedule orders the writes of the Absent objects.
+func (s *Set) Schedule(outcomes Outcomes) Schedule {
+	p := &scheduler{Set: s, outcomes: outcomes, hasDependents: map[*Object]bool{}, detached: map[*Object]bool{}, slots: map[*Object]slot{}}
+	var absent []*Object
+	for _, o := range s.Objects {
+		for _, owner := range s.owners(o) {
+			p.hasDependents[owner] = true
+		}
+		if outcomes[o] == Absent {
+			absent = append(absent, o)
+		}
+	}
+	for _, o := range s.Objects {
+		if p.mustDetach(o) {
+			p.detached[o] = true
+		}
+	}
+	for _, o := range absent {
+		if !o.isUnreadable() && p.slotOf(o).stage < namespaceStage {
+			p.readableUntil = max(p.readableUntil, p.stageOfDependents(o))
+		}
+	}
+	byStage := map[int][]*Object{}
+	for _, o := range absent {
+		stage := p.slotOf(o).stage
+		byStage[stage] = append(byStage[stage], o)
+	}
+	schedule := Schedule{Detached: p.detached}
+	for _, stage := range slices.Sorted(maps.Keys(byStage)) {
+		schedule.Stages = append(schedule.Stages, p.stageOf(byStage[stage]))
+	}
+	return schedule
+}
+
+// isOwned reports whether an owner of o has been deleted, and so is on the collector's list.
+func (p *scheduler) isOwned(o *Object) bool {
+	return slices.ContainsFunc(p.owners(o), func(owner *Object) bool { return p.members[owner] })
+}
+
+// eagerResources are those whose controllers make missing dependents at once.
+var eagerResources = []string{"deployments", "replicasets", "statefulsets", "daemonsets", "jobs", "replicationcontrollers", "services"}
+
+func (p *scheduler) mustDetach(o *Object) bool {
+	if !o.isProtobuf || !slices.Contains(eagerResources, o.resource) {
+		return false
+	}
+	isFrozen := slices.ContainsFunc(o.containers, func(namespace *Object) bool { return p.outcomes[namespace] == Absent })
+	returns := func(o *Object) bool { return p.outcomes[o] == Absent || p.outcomes[o] == Exists }
+	return returns(o) && !isFrozen && p.hasDependents[o] && slices.ContainsFunc(p.owners(o), returns)
+}
+
+// stageOfDependents applies rule 2.
+func (p *scheduler) stageOfDependents(owner *Object) int {
+	stage := p.slotOf(owner).stage
+	if p.isOwned(owner) && !p.detached[owner] {
+		stage++
+	}
+	return stage
+}
+
+func (p *scheduler) slotOf(o *Object) slot {
+	if known, isKnown := p.slots[o]; isKnown {
+		return known
+	}
+	best := slot{head: o}
+	switch {
+	case o.resource == "namespaces":
+		best.stage = namespaceStage
+	case o.isUnreadable() && o.resource == "pods": // rule 2, for owners that cannot be read either
+		best.stage = p.readableUntil + 1
+	case o.isUnreadable():
+		best.stage = p.readableUntil
+	}
+	p.slots[o] = best // owner references can form a cycle
+	follow := func(leader *Object, stage int) {
+		next := slot{stage: stage, head: o}
+		if led := p.slotOf(leader); led.stage == stage {
+			next.head, next.depth = led.head, led.depth+1
+		}
+		isLater := best.head == o || next.head != o && p.compareSlots(next, best) > 0
+		if stage > best.stage || stage == best.stage && isLater {
+			best = next
+		}
+	}
+	for _, container := range o.containers {
+		if container.isCustom && p.outcomes[container] == Absent {
+			follow(container, p.slotOf(container).stage+1)
+		}
+	}
+	for _, owner := range p.owners(o) {
+		if p.outcomes[owner] == Absent && !p.detached[o] {
+			follow(owner, p.stageOfDependents(owner))
+		}
+	}
+	if served := p.byID[o.serves]; p.outcomes[served] == Absent {
+		follow(served, p.slotOf(served).stage)
+	}
+	if p.detached[o] {
+		best.stage = max(best.stage, p.stageOfDetached(o))
+	}
+	p.slots[o] = best
+	return best
+}
+
+// stageOfDetached keeps a workload behind the claims and other objects of its
+// owner. A StatefulSet that misses a claim makes an empty one.
+func (p *scheduler) stageOfDetached(o *Object) (stage int) {
+	for _, owner := range p.owners(o) {
+		if p.outcomes[owner] == Absent {
+			stage = max(stage, p.stageOfDependents(owner))
+		}
+	}
+	return stage
+}
+
+// tier orders the families of a stage: first what others need, and last what makes
+// controllers act. It is also the usual order of owners, for those that are encrypted.
+func (p *scheduler) tier(o *Object) int {
+	order := []string{
+		"custom", "serviceaccounts", "persistentvolumeclaims", "other", "services", "ipaddresses", "endpoints", "endpointslices",
+		"detached", "cronjobs", "deployments", "statefulsets", "daemonsets", "replicationcontrollers", "replicasets", "jobs", "controllerrevisions",
+	}
+	name := o.resource
+	switch {
+	case o.isCustom:
+		name = "custom"
+	case p.detached[o] && o.resource == "replicasets": // its Deployment must find it
+		name = "detached"
+	case !slices.Contains(order, name):
+		name = "other"
+	}
+	return slices.Index(order, name)
+}
+
+func (p *scheduler) compareSlots(a, b slot) int {
+	if a.head == b.head {
+		return cmp.Compare(a.depth, b.depth)
+	}
+	return cmp.Or(cmp.Compare(p.tier(a.head), p.tier(b.head)), cmp.Compare(a.head.Key, b.head.Key))
+}
+
+func (p *scheduler) stageOf(objects []*Object) (stage Stage) {
+	slices.SortStableFunc(objects, func(a, b *Object) int { return p.compareSlots(p.slots[a], p.slots[b]) })
+	for i, o := range objects {
+		if i == 0 || p.slots[o].head != p.slots[objects[i-1]].head {
+			stage.Families = append(stage.Families, nil)
+		}
+		last := len(stage.Families) - 1
+		stage.Families[last] = append(stage.Families[last], o)
+	}
+	if slices.ContainsFunc(objects, func(o *Object) bool { return o.UID != "" || o.IsEncrypted }) {
+		stage.Pause = stagePause + time.Duration(len(objects))*pausePerObject
+	}
+	if slices.ContainsFunc(objects, p.needsDiscovery) {
+		stage.Pause += discoveryPause
+	}
+	return stage
+}
+
+// needsDiscovery reports whether o is a CRD with an object that falls under rule 2.
+// No pause lets the collector see that object before it watches the CRD.
+func (p *scheduler) needsDiscovery(o *Object) bool {
+	root, _ := RootOf([]byte(o.Key))
+	return root.Kind == CRD && slices.ContainsFunc(p.Objects, func(instance *Object) bool {
+		return instance.resource == root.Name && p.hasDependents[instance] && p.isOwned(instance)
+	})
+}

@@ -1,0 +1,211 @@
+package cascade
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/kube"
+)
+
+// Object is a key as it was just before a deletion, and what became of it.
+type Object struct {
+	Key string
+	// State is zero if no value is known.
+	State
+	// Last is the last state before it went, or the present one.
+	Last State
+	// WentAt is when it was marked for deletion or removed, or zero. It is a
+	// revision, or any other number that orders the changes.
+	WentAt int64
+	// Excluded is why it must not be put back, if its history gives a reason.
+	Excluded Outcome
+	// IsGuessed means that only the time of its deletion ties it to the cascade.
+	IsGuessed bool
+
+	id, resource, namespace string
+	isCustom                bool
+	containers              []*Object
+}
+
+// Resource returns the resource with its group, or "" for a key that is not Kubernetes'.
+func (o *Object) Resource() string { return o.resource }
+
+// Set is some objects to put back, among the others that existed with them.
+type Set struct {
+	// Objects are in order of key.
+	Objects []*Object
+
+	members     map[*Object]bool
+	byID, byUID map[string]*Object
+	// addresses are the IPAddresses of each Service.
+	addresses map[*Object][]*Object
+	volumes   []*Object
+}
+
+// All returns the set of the given objects.
+func All(objects []*Object) *Set {
+	s := newSet(objects)
+	for _, o := range objects {
+		s.members[o] = true
+	}
+	return s.seal()
+}
+
+func newSet(known []*Object) *Set {
+	s := &Set{members: map[*Object]bool{}, byID: map[string]*Object{}, byUID: map[string]*Object{}, addresses: map[*Object][]*Object{}}
+	roots := map[Root]*Object{}
+	for _, o := range known {
+		p, isObject := kube.Parse([]byte(o.Key))
+		if !isObject {
+			continue
+		}
+		o.resource, o.namespace, o.isCustom = string(p.AppendResource(nil)), string(p.Namespace), p.Group != nil
+		o.id = objectID(o.resource, o.namespace, string(p.Name))
+		s.byID[o.id] = o
+		if o.UID != "" {
+			s.byUID[o.UID] = o
+		}
+		if root, isRoot := rootAt(p); isRoot {
+			roots[root] = o
+		}
+	}
+	for _, o := range known {
+		for _, container := range []*Object{roots[Root{Namespace, o.namespace}], roots[Root{CRD, o.resource}]} {
+			if container != nil {
+				o.containers = append(o.containers, container)
+			}
+		}
+		if o.resource == "ipaddresses" {
+			service := s.byID[o.serves]
+			s.addresses[service] = append(s.addresses[service], o)
+		}
+		if o.volume != nil {
+			s.volumes = append(s.volumes, o)
+		}
+	}
+	return s
+}
+
+func (s *Set) seal() *Set {
+	s.Objects = slices.SortedFunc(maps.Keys(s.members), func(a, b *Object) int { return cmp.Compare(a.Key, b.Key) })
+	return s
+}
+
+// TakenBy returns the root and all that its deletion takes along. known are the
+// objects that existed, and were not dying, when it began; the root is one of
+// them. renewals are the moments at which a Lease was renewed, in order.
+//
+// Kubernetes deletes an object after its namespace, its CRD or its owners, and an
+// IPAddress, Endpoints or token after what it serves. An object that went before
+// its cause was deleted on purpose.
+func TakenBy(root *Object, known []*Object, renewals []int64) *Set {
+	s := newSet(known)
+	s.members[root] = true
+	for size := 0; size < len(s.members); {
+		size = len(s.members)
+		for _, o := range known {
+			if !s.members[o] && s.hasCause(o) {
+				s.members[o] = true
+			}
+		}
+	}
+	s.guessUnreadable(known, renewals)
+	return s.seal()
+}
+
+func (s *Set) hasCause(o *Object) bool {
+	isCause := func(cause *Object) bool {
+		wentLater := o.WentAt == 0 || cause != nil && cause.WentAt != 0 && cause.WentAt <= o.WentAt
+		return s.members[cause] && wentLater
+	}
+	// The collector removes the reference from an object that has another owner.
+	// So the last value tells, and not the one from before.
+	for _, owner := range o.Last.Owners {
+		if isCause(s.byUID[owner.UID]) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(o.containers, isCause) || o.volume == nil && isCause(s.byID[o.serves])
+}
+
+// guessUnreadable adds encrypted objects whose owners cannot be read, if they went
+// right after a possible owner. The collector acts within moments, so "right after"
+// ends at the second Lease renewal: two to four seconds later.
+func (s *Set) guessUnreadable(known []*Object, renewals []int64) {
+	// An owner is in the same namespace, or in none.
+	stepsIn := map[string][]int64{}
+	for o := range s.members {
+		_, isRoot := RootOf([]byte(o.Key))
+		if o.WentAt != 0 && (o.namespace != "" || o.isCustom && !isRoot) {
+			stepsIn[o.namespace] = append(stepsIn[o.namespace], o.WentAt)
+		}
+	}
+	for _, steps := range stepsIn {
+		slices.Sort(steps)
+	}
+	followsStep := func(steps []int64, at int64) bool {
+		next, _ := slices.BinarySearch(steps, at)
+		if next == 0 {
+			return false
+		}
+		renewedBefore, _ := slices.BinarySearch(renewals, steps[next-1])
+		renewedUntil, _ := slices.BinarySearch(renewals, at)
+		return renewedUntil-renewedBefore < 2
+	}
+	for _, o := range known {
+		if s.members[o] || !o.Last.isUnreadable() && !o.isUnreadable() {
+			continue
+		}
+		if followsStep(stepsIn[o.namespace], o.WentAt) || followsStep(stepsIn[""], o.WentAt) {
+			s.members[o], o.IsGuessed = true, true
+		}
+	}
+}
+
+// owners returns the known objects that own o.
+func (s *Set) owners(o *Object) (owners []*Object) {
+	for _, reference := range o.Owners {
+		if owner := s.byUID[reference.UID]; owner != nil {
+			owners = append(owners, owner)
+		}
+	}
+	return owners
+}
+
+// Keys returns the keys whose present state decides what can be put back.
+func (s *Set) Keys() []string {
+	keys := map[string]bool{}
+	for _, o := range s.Objects {
+		keys[o.Key] = true
+		for _, needed := range slices.Concat(s.owners(o), o.containers, s.addresses[o]) {
+			keys[needed.Key] = true
+		}
+		if served := s.byID[o.serves]; served != nil {
+			keys[served.Key] = true
+		}
+	}
+	for _, volume := range s.volumes {
+		if s.claimOf(volume) != nil {
+			keys[volume.Key] = true
+		}
+	}
+	if anchor := s.byID[clusterAnchor]; anchor != nil {
+		keys[anchor.Key] = true
+	}
+	return slices.Sorted(maps.Keys(keys))
+}
+
+// clusterAnchor cannot be deleted, so its UID stands for the cluster.
+var clusterAnchor = objectID("namespaces", "", "kube-system")
+
+// IsOtherCluster reports whether the present states are of a cluster that the
+// objects did not come from.
+func (s *Set) IsOtherCluster(present Present) bool {
+	anchor := s.byID[clusterAnchor]
+	if anchor == nil || anchor.UID == "" {
+		return false
+	}
+	now := present[anchor.Key]
+	return now.UID != "" && now.UID != anchor.UID
+}

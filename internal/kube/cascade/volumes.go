@@ -1,0 +1,109 @@
+package cascade
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// The reclaim policies that cost data when a claim is deleted.
+const (
+	deletePolicy  = "Delete"
+	recyclePolicy = "Recycle"
+)
+
+// VolumeFate is what the deletion of a claim has done to its volume.
+type VolumeFate string
+
+// The fates. A volume that is only Released has none: it keeps the claim's UID, so
+// Kubernetes binds the two again as soon as the claim is back.
+const (
+	// Destroyed volumes were deleted under the policy Delete, with their disks.
+	Destroyed VolumeFate = "destroyed"
+	// Doomed volumes are released under the policy Delete, and still exist.
+	Doomed VolumeFate = "doomed"
+	// Scrubbed volumes are released under the policy Recycle, which erases their files.
+	Scrubbed VolumeFate = "scrubbed"
+	// Removed volumes were deleted under the policy Retain, which keeps the disk.
+	Removed VolumeFate = "removed"
+	// Reassigned volumes belong to another claim now.
+	Reassigned VolumeFate = "reassigned"
+)
+
+// Volume is a PersistentVolume that does not simply return to its claim.
+type Volume struct {
+	Name string `json:"name"`
+	// Claim is NAMESPACE/NAME.
+	Claim string     `json:"claim"`
+	Fate  VolumeFate `json:"fate"`
+	Key   string     `json:"-"`
+}
+
+// claimOf returns the member that a volume was bound to, or nil.
+func (s *Set) claimOf(volume *Object) *Object {
+	claim := s.byID[volume.serves]
+	if !s.members[claim] {
+		return nil
+	}
+	if claim.UID != "" && claim.UID != volume.volume.claimUID { // an earlier claim of that name
+		return nil
+	}
+	return claim
+}
+
+// Volumes returns the volumes of the Set's claims that the user must hear about.
+func (s *Set) Volumes(present Present, outcomes Outcomes) (harmed []Volume) {
+	for _, volume := range s.volumes {
+		claim := s.claimOf(volume)
+		if claim == nil || outcomes[volume] == Absent {
+			continue
+		}
+		fate := fateOf(volume, present)
+		if fate != "" {
+			_, claimName, _ := strings.Cut(claim.id, "/")
+			harmed = append(harmed, Volume{volume.Key[strings.LastIndexByte(volume.Key, '/')+1:], claimName, fate, volume.Key})
+		}
+	}
+	slices.SortFunc(harmed, func(a, b Volume) int { return cmp.Compare(a.Name, b.Name) })
+	return harmed
+}
+
+func fateOf(volume *Object, present Present) VolumeFate {
+	state, exists := present[volume.Key]
+	now, last := state.volume, cmp.Or(volume.Last.volume, volume.volume)
+	switch {
+	case !exists && last.policy == deletePolicy:
+		return Destroyed
+	case !exists:
+		return Removed
+	case now.claimUID != "" && now.claimUID != volume.volume.claimUID:
+		return Reassigned
+	case now.phase == "Bound" && !state.IsDying():
+		return ""
+	case now.policy == deletePolicy:
+		return Doomed
+	case now.policy == recyclePolicy:
+		return Scrubbed
+	}
+	return ""
+}
+
+// Companions returns the objects outside the Set that a new cluster needs for
+// it: the CRDs of its custom resources, and the volumes of its claims.
+func (s *Set) Companions() (companions []*Object) {
+	seen := map[*Object]bool{}
+	for _, o := range s.Objects {
+		for _, container := range o.containers {
+			if !s.members[container] && !seen[container] {
+				seen[container] = true
+				companions = append(companions, container)
+			}
+		}
+	}
+	for _, volume := range s.volumes {
+		if !s.members[volume] && s.claimOf(volume) != nil {
+			companions = append(companions, volume)
+		}
+	}
+	return companions
+}

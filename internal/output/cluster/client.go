@@ -1,0 +1,154 @@
+// Package cluster writes to a running etcd cluster. It only adds keys that are
+// absent, so whatever it does is safe to repeat.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+)
+
+// A transaction stays within etcd's default --max-txn-ops and --max-request-bytes.
+// If the server allows less, it is split until it fits.
+const (
+	maxOps   = 128
+	maxBytes = 1 << 20
+)
+
+// Client is a connection to a running cluster.
+type Client struct {
+	etcd    *clientv3.Client
+	timeout time.Duration
+}
+
+// Dial connects as etcdctl does. The caller closes the result.
+func Dial(ctx context.Context, spec *clientv3.ConfigSpec) (*Client, error) {
+	config, err := clientv3.NewClientConfig(spec, zap.NewNop())
+	if err != nil {
+		return nil, fmt.Errorf("reading the TLS files: %w", err)
+	}
+	const anySize = 1 << 30 // the server has its own limit
+	config.Context, config.Logger, config.MaxCallSendMsgSize = ctx, zap.NewNop(), anySize
+	etcd, err := clientv3.New(*config)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to %s: %w", text.Escape(strings.Join(spec.Endpoints, ",")), err)
+	}
+	return &Client{etcd, spec.RequestTimeout}, nil
+}
+
+// Close ends the connection. Every write has been answered, so no error matters.
+func (c *Client) Close() { _ = c.etcd.Close() }
+
+func (c *Client) commit(ctx context.Context, conditions []clientv3.Cmp, ops []clientv3.Op) (*clientv3.TxnResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	return c.etcd.Txn(ctx).If(conditions...).Then(ops...).Commit()
+}
+
+// isRefusal reports whether etcd has turned down a request for its keys or its
+// size, so that others may still succeed.
+func isRefusal(err error) bool {
+	for _, refusal := range []error{rpctypes.ErrPermissionDenied, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps} {
+		if errors.Is(err, refusal) {
+			return true
+		}
+	}
+	return status.Code(err) == codes.ResourceExhausted // gRPC's own limit on a message
+}
+
+// get visits those of the keys that exist. It passes over any that the user may not read.
+func (c *Client) get(ctx context.Context, keys []string, visit func(*mvccpb.KeyValue)) error {
+	for batch := range slices.Chunk(keys, maxOps) {
+		if err := c.getBatch(ctx, batch, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Client) getBatch(ctx context.Context, keys []string, visit func(*mvccpb.KeyValue)) error {
+	gets := make([]clientv3.Op, len(keys))
+	for i, key := range keys {
+		gets[i] = clientv3.OpGet(key)
+	}
+	reply, err := c.commit(ctx, nil, gets)
+	switch half := len(keys) / 2; {
+	case isRefusal(err) && half == 0:
+		return nil
+	case isRefusal(err):
+		if err := c.getBatch(ctx, keys[:half], visit); err != nil {
+			return err
+		}
+		return c.getBatch(ctx, keys[half:], visit)
+	case err != nil:
+		return fmt.Errorf("reading %s: %w", text.Escape(keys[0]), err)
+	}
+	for _, response := range reply.Responses {
+		for _, kv := range response.GetResponseRange().GetKvs() {
+			visit(kv)
+		}
+	}
+	return nil
+}
+
+// pair is a key with its value.
+type pair struct{ key, value string }
+
+// putIfAbsent writes pairs in order, without leases, and in one transaction if it
+// can. For each it calls done, with whether it was written and etcd's refusal, if any.
+func (c *Client) putIfAbsent(ctx context.Context, pairs []pair, done func(key string, isPut bool, refusal error)) error {
+	absent, puts := make([]clientv3.Cmp, len(pairs)), make([]clientv3.Op, len(pairs))
+	for i, p := range pairs {
+		absent[i] = clientv3.Compare(clientv3.CreateRevision(p.key), "=", 0)
+		puts[i] = clientv3.OpPut(p.key, p.value)
+	}
+	reply, err := c.commit(ctx, absent, puts)
+	if err != nil && !isRefusal(err) {
+		return fmt.Errorf("putting %s: %w", text.Escape(pairs[0].key), err)
+	}
+	isPut := err == nil && reply.Succeeded
+	if isPut || len(pairs) == 1 {
+		for _, p := range pairs {
+			done(p.key, isPut, err)
+		}
+		return nil
+	}
+	half := len(pairs) / 2
+	if err := c.putIfAbsent(ctx, pairs[:half], done); err != nil {
+		return err
+	}
+	return c.putIfAbsent(ctx, pairs[half:], done)
+}
+
+// update replaces a key's value with what edit makes of it, unless edit returns
+// nil or the key is absent. It tries again if another writer comes between.
+func (c *Client) update(ctx context.Context, key string, edit func(value []byte) []byte) error {
+	for {
+		var edited []byte
+		var revision int64
+		err := c.get(ctx, []string{key}, func(kv *mvccpb.KeyValue) { edited, revision = edit(kv.Value), kv.ModRevision })
+		if err != nil || edited == nil {
+			return err
+		}
+		unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", revision)
+		reply, err := c.commit(ctx, []clientv3.Cmp{unchanged}, []clientv3.Op{clientv3.OpPut(key, string(edited))})
+		if err != nil {
+			return fmt.Errorf("updating %s: %w", text.Escape(key), err)
+		}
+		if reply.Succeeded {
+			return nil
+		}
+	}
+}
