@@ -126,3 +126,38 @@ func TestOnFileSystemsOfTheirOwn(t *testing.T) {
 		expectNames(t, scratch, "filler")
 	})
 }
+
+func bind(t *testing.T, from, to string) string {
+	t.Helper()
+	check(t, unix.Mount(from, to, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { check(t, unix.Unmount(to, unix.MNT_DETACH)) })
+	return to
+}
+
+func TestBindMountsFromTheSameFileSystemAreSeen(t *testing.T) {
+	t.Parallel()
+	if !inOwnMounts(t) {
+		return
+	}
+	t.Run("as a way into the source", func(t *testing.T) {
+		dir := forged(t)
+		check(t, os.Mkdir(filepath.Join(dir, "spare"), 0o700))
+		for _, part := range []string{"..", ".", "member/snap", "spare"} {
+			out := filepath.Join(bind(t, filepath.Join(dir, part), t.TempDir()), "new")
+			if part == ".." {
+				check(t, etcdrecover.CheckOutput(out, []string{dir}))
+				out = filepath.Join(filepath.Dir(out), filepath.Base(dir), "new")
+			}
+			expectError(t, etcdrecover.CheckOutput(out, []string{dir}), etcdrecover.ErrOutput, "inside the source")
+			_, err := collect(t, config{}, dir).Export(t.Context(), out, options{})
+			expectError(t, err, etcdrecover.ErrOutput, "inside the source")
+		}
+	})
+	t.Run("on the wal folder", func(t *testing.T) {
+		dir := forged(t)
+		walDir := filepath.Join(dir, "member", "wal")
+		bind(t, fixtures.Copy(t, walDir), walDir)
+		_, err := plan(t, options{}, dir).DataDir()
+		expectError(t, err, etcdrecover.ErrOutput, "wal is a mount point")
+	})
+}
