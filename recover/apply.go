@@ -2,6 +2,7 @@ package recover
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -33,7 +34,7 @@ func (p *Plan) checkOutput(dir string) (string, error) {
 		return "", err
 	}
 	w := p.work
-	out, err := disk.CheckNewFolder(dir, w.sourcePaths(), sideFiles...)
+	out, err := disk.CheckNewFolder(dir, w.reading.Paths(), sideFiles...)
 	if err != nil {
 		return "", err
 	}
@@ -113,7 +114,7 @@ func (w *work) build(ctx context.Context, steps *disk.Steps, dir, walDir string)
 // recheck fails if the sources have changed. That is then the likely cause of an
 // earlier failure too, and the one to report.
 func (w *work) recheck(ctx context.Context, steps *disk.Steps) {
-	steps.Do("checking the sources again", ctx.Err)
+	steps.Do("checking the sources again", func() error { return errors.Join(ctx.Err(), w.reading.Err()) })
 	for _, s := range w.timeline.Sources {
 		if err := s.CheckUnchanged(); err != nil {
 			steps.Err = err
@@ -142,6 +143,9 @@ func (w *work) owner(dir string) disk.Owner {
 }
 
 func ownersOf(s source.Source) (owners []disk.Owner) {
+	if s.Unpacked {
+		return []disk.Owner{s.ArchivedOwner}
+	}
 	for _, path := range []string{s.Member, s.Dir, s.WALDir, s.SnapDir, s.File} {
 		owners = append(owners, disk.OwnerOf(path))
 	}

@@ -19,7 +19,7 @@ func (e *Evidence) Export(ctx context.Context, file string, options Options) (*R
 }
 
 func (e *Evidence) export(ctx context.Context, file string, options Options) (*Record, error) {
-	out, err := disk.CheckNewFile(file, e.sourcePaths())
+	out, err := disk.CheckNewFile(file, e.reading.Paths())
 	if err != nil {
 		return nil, err
 	}

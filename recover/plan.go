@@ -81,6 +81,9 @@ func (e *Evidence) planData(ctx context.Context, o Options, isSnapshot bool) (_ 
 	if err := o.Validate(); err != nil {
 		return nil, err
 	}
+	if err := e.aimAt(ctx, o); err != nil {
+		return nil, err
+	}
 	w := &work{Evidence: e, weighed: e.weighed, options: o}
 	p := &Plan{Options: o, Removed: []cluster.Member{}, ClearedAlarms: []db.Alarm{}, work: w}
 	if err := p.planCut(ctx); err != nil {
@@ -93,8 +96,8 @@ func (e *Evidence) planData(ctx context.Context, o Options, isSnapshot bool) (_ 
 	}
 	w.links = w.findLinks()
 	p.Sources, p.Version, p.Distribution = rankSources(t.Sources), t.Version, string(w.distro.Name)
-	p.Base = Base{string(t.Base.Kind), t.Base.Name(), t.Base.Index, t.Base.Store.Revision, t.Why()}
-	p.Warnings = append([]string{}, t.Warnings...)
+	p.Base = Base{string(t.Base.Kind), t.Base.Name(), t.Base.Index, t.Base.Store.Revision, append(append([]string{}, e.reading.Notes()...), t.Why()...)}
+	p.Warnings = append([]string{}, slices.Concat(e.reading.Warnings(), t.Warnings)...)
 	p.KeepsV2 = t.HasUserV2() && !o.DropV2
 
 	if err := p.planTail(ctx, isSnapshot); err != nil {

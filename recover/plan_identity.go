@@ -44,13 +44,6 @@ func (w *work) oldIdentity() (old plan.OldIdentity) {
 	return old
 }
 
-type past struct {
-	ClusterID cluster.ID
-	self      cluster.Member
-}
-
-func (w *work) past() past { return past{w.oldIdentity().ClusterID, w.oldIdentity().Self} }
-
 func randomID() cluster.ID { return plan.FullWidthID(rand.Uint64()) }
 
 func (w *work) chooseIdentity(ctx context.Context, old plan.OldIdentity) (plan.Identity, error) {

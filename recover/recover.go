@@ -115,7 +115,7 @@ type weighed struct {
 	digest *datadir.Digest
 }
 
-// Collect reads and checks the sources: data dirs, backups or archives of them.
+// Collect reads and checks the sources: data dirs, backups, folders of backups, or archives.
 // The first data dir gives the survivor's identity. The caller closes the result.
 func Collect(ctx context.Context, sources []string, config Config) (*Evidence, error) {
 	e := &Evidence{config: config}
@@ -128,7 +128,7 @@ func Collect(ctx context.Context, sources []string, config Config) (*Evidence, e
 
 func (e *Evidence) collect(ctx context.Context, sources []string) (err error) {
 	c := e.config
-	e.reading, err = session.Open(ctx, sources, session.Config{WALDir: c.WALDir, TmpDir: c.TmpDir, EtcdVersion: c.EtcdVersion})
+	e.reading, err = session.Open(ctx, sources, session.Config{WALDir: c.WALDir, TmpDir: c.TmpDir, EtcdVersion: c.EtcdVersion, Live: c.Live})
 	if err != nil {
 		return err
 	}
@@ -149,23 +149,26 @@ func (e *Evidence) weigh(ctx context.Context) error {
 	return err
 }
 
+// aimAt picks from each folder of backups those that the options' point in time needs.
+func (e *Evidence) aimAt(ctx context.Context, o Options) error {
+	changed, err := e.reading.PickBackups(ctx, session.Target{Revision: o.ToRevision, Index: o.ToIndex, Time: o.ToTime})
+	if err != nil || !changed && e.timeline != nil {
+		return err
+	}
+	e.weighed = weighed{} // if weighing fails, the next plan must not take the old timeline for these backups'
+	return e.weigh(ctx)
+}
+
 // startEarlyCopy copies a lone source's db, which is then nearly always the base.
 func (e *Evidence) startEarlyCopy() {
 	sources := e.reading.Sources
 	if len(sources) != 1 || sources[0].DB == nil || sources[0].DB.Tree == nil {
 		return
 	}
-	out, err := disk.CheckNewFolder(e.config.Output, e.sourcePaths(), sideFiles...)
+	out, err := disk.CheckNewFolder(e.config.Output, e.reading.Paths(), sideFiles...)
 	if err == nil {
 		e.early = datadir.StartEarlyCopy(sources[0].DB.Tree, out)
 	}
-}
-
-func (e *Evidence) sourcePaths() (paths []string) {
-	for _, s := range e.reading.Sources {
-		paths = append(paths, s.Arg, s.Dir, s.Member, s.WALDir, s.SnapDir)
-	}
-	return paths
 }
 
 // Close closes the sources and removes scratch data. Plans cannot be applied after it.

@@ -24,7 +24,9 @@ applied and all alarms cleared. etcdutl, k3s and Talos restore from it.`,
 			if err := f.check(c, sources); err != nil {
 				return err
 			}
-			return a.collect(c.Context(), sources, a.config(), func(evidence *etcdrecover.Evidence) error {
+			config := a.config()
+			config.Live = a.reading.Live
+			return a.collect(c.Context(), sources, config, func(evidence *etcdrecover.Evidence) error {
 				record, err := evidence.Export(c.Context(), out, f.Options)
 				if err != nil {
 					return a.showIfRefusal(err)

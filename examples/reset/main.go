@@ -62,9 +62,9 @@ func reset(ctx context.Context, n *node) error {
 	var loss *etcdrecover.LossError
 	switch {
 	case errors.As(err, &loss):
-		return fmt.Errorf("ask the operator, then set Options.AcceptLoss: %w", err)
+		return fmt.Errorf("ask the operator, then set Options.AcceptLosses to %q: %w", loss.Codes(), err)
 	case errors.Is(err, etcdrecover.ErrUnfinished):
-		return fmt.Errorf("mend the cause, then call Reset again: %w", err)
+		return fmt.Errorf("remove the cause, then call Reset again: %w", err)
 	case err != nil:
 		return err
 	}

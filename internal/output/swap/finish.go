@@ -3,7 +3,6 @@ package swap
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -41,7 +40,7 @@ func Finish(ctx context.Context, path string, config Config) (*Record, error) {
 // couldNotLook tells a failure of the system from a look that found no data dir.
 func couldNotLook(err error) bool {
 	var failure syscall.Errno
-	return errors.As(err, &failure) && !errors.Is(err, fs.ErrNotExist)
+	return errors.As(err, &failure) && failure != syscall.ENOENT && failure != syscall.ENOTDIR
 }
 
 func isPlainFile(path string) bool {
@@ -99,6 +98,9 @@ func (s *swap) moveTo(at *site) (err error) {
 // findDataDir takes any path that a source may be, even in the middle of a swap.
 func findDataDir(ctx context.Context, path string) (_ string, err error) {
 	info, err := os.Stat(path)
+	if couldNotLook(err) {
+		return "", err
+	}
 	if err == nil && !info.IsDir() && !source.IsBarricade(path) {
 		return "", plan.WrongOptions("%s is a file, and not a data dir", text.Escape(path))
 	}
