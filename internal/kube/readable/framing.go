@@ -74,19 +74,25 @@ func openEnvelope(value []byte) (e envelope, ok bool) {
 	return e, outer.OK() && len(value) > len(kube.ProtobufMark)
 }
 
-var apiVersionForm = regexp.MustCompile(`^([a-z0-9.-]+/)?v\d+((alpha|beta)\d+)?$`)
+var apiVersionForm = regexp.MustCompile(`^(?:(.+)/)?v[1-9]\d*(?:(?:alpha|beta)\d+)?$`)
+
+// isVersionOf allows for the group "extensions", which once held Deployments and others.
+func isVersionOf(group string, apiVersion []byte) bool {
+	match := apiVersionForm.FindSubmatch(apiVersion)
+	return match != nil && (string(match[1]) == group || string(match[1]) == "extensions")
+}
 
 // checkType finds a protobuf object of a built-in resource whose envelope names
 // another type. A version that is only unknown here passes: it may be a later one.
 func checkType(path kube.Path, key, value []byte) string {
-	_, isBuiltIn := path.APIGroup()
+	group, isBuiltIn := path.APIGroup()
 	if !hasMark(value, kube.ProtobufMark) || path.Group != nil || !isBuiltIn || string(path.Root) == "openshift.io" {
 		return ""
 	}
 	e, _ := openEnvelope(value)
 	ofThatKind := kube.Selector{Resources: []string{string(e.kind)}}
 	switch {
-	case len(e.apiVersion) > 0 && !apiVersionForm.Match(e.apiVersion):
+	case len(e.apiVersion) > 0 && !isVersionOf(group, e.apiVersion):
 		return "its apiVersion is damaged"
 	case len(e.kind) > 0 && !ofThatKind.Selects(key):
 		return "its kind is not that of " + string(path.Resource)

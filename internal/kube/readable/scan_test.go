@@ -66,6 +66,7 @@ func TestWhatDoesNotDecode(t *testing.T) {
 		{podKey, sound[:len(sound)-100] + strings.Repeat("\x00", 100), "overwritten"},
 		{podKey, badContainer(t), "not that of a Pod"},
 		{podKey, pod(t, "v1", "Secret"), "kind is not that of pods"},
+		{podKey, pod(t, "apps/v1", "Pod"), "apiVersion is damaged"},
 		{podKey, pod(t, "w1", "Pod"), "apiVersion is damaged"},
 		{podKey, `{"apiVersion":"v1","kind":"Pod","spec":"hunter2"}`, "JSON is not that of a Pod"},
 		{widgetKey, `{"apiVersion":"example.com/v1","kind":"Wid`, "cut short"},
