@@ -27,3 +27,6 @@ contents:
     dst: /usr/share/doc/etcdrescue/README.md
   - src: docs/*
     dst: /usr/share/doc/etcdrescue/docs/
+  - src: dist/stage/licenses
+    dst: /usr/share/doc/etcdrescue/licenses
+    type: tree
