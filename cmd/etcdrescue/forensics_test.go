@@ -106,9 +106,11 @@ func TestForensics(t *testing.T) {
 
 func (in incident) testRecipes(t *testing.T) {
 	manual := strings.ReplaceAll(string(fixtures.Read(t, filepath.Join(fixtures.Root(), "docs", "forensics.md"))), "\\\n", "")
+	k := fixtures.UnpackKube(t)
 	staged := strings.NewReplacer(
-		"/var/lib/etcd", in.dir, "etcd-copy", in.dir, "node1", in.dir, "node2", fixtures.Copy(t, in.dir), "node3", in.server.Backup(),
-		"$ENDPOINT", in.server.ClientURL, "$PASSWORD", in.server.RootPassword,
+		"/var/lib/etcd", in.dir, "node1", in.dir, "node2", fixtures.Copy(t, in.dir), "node3", in.server.Backup(),
+		"kube-etcd", k.Compacted, "backup.db", k.Backup, "encryption.yaml", k.EncryptionConfig,
+		"14:10", k.BeforeNamespace.Time.Format(time.RFC3339), "14:15", k.BeforeCRD.Time.Format(time.RFC3339),
 	)
 	recipes := regexp.MustCompile(`(?m)^etcdrescue ([^>\n]*)`).FindAllStringSubmatch(manual, -1)
 	if len(recipes) < 20 {
@@ -120,15 +122,9 @@ func (in incident) testRecipes(t *testing.T) {
 		for i := range words {
 			words[i] = staged.Replace(words[i])
 		}
-		if strings.Contains(recipe[1], "--endpoints") {
-			words = append(words, "--dial-timeout=90s", "--command-timeout=90s")
-		}
 		if execute(t, words...).exits(exitDone).stdout == "" {
 			t.Errorf("%s prints nothing", recipe[0])
 		}
-	}
-	if got := in.server.Do(clientv3.OpGet("/config/else")).Get(); got.Count != 1 {
-		t.Error("the recipe did not put the key back")
 	}
 }
 
