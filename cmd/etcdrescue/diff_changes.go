@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -57,6 +58,7 @@ func (f *diffFlags) selection() keys.Selection {
 }
 
 func (a *app) changesSince(ctx context.Context, sources []string, f diffFlags) error {
+	a.readBackTo(f.fromRevision, f.fromTime.Time)
 	return a.readKeys(ctx, sources, nil, func(t *session.View) (err error) {
 		revision := f.fromRevision
 		if f.fromTime.IsSet() {
@@ -65,11 +67,18 @@ func (a *app) changesSince(ctx context.Context, sources []string, f diffFlags) e
 				return err
 			}
 		}
-		changes, err := diff.Since(ctx, t, f.selection(), revision)
-		if err != nil {
-			return a.explainRevision(t, err)
+		compareWith := func(newest *session.View) error {
+			changes, err := diff.Since(ctx, t, newest, f.selection(), revision)
+			if err != nil {
+				return a.explainRevision(t, err)
+			}
+			return a.printChanges(changes, f.limit)
 		}
-		return a.printChanges(changes, f.limit)
+		if !diff.EndsInPickedBackup(t) {
+			return compareWith(t)
+		}
+		a.readBackTo(0, time.Time{})
+		return a.readKeys(ctx, sources, nil, compareWith)
 	})
 }
 

@@ -78,6 +78,7 @@ Values that are not plain text are escaped. For the bytes as they are, send
 			if err != nil {
 				return err
 			}
+			a.readBackTo(f.revision, f.toTime.Time)
 			if f.toTime.IsSet() {
 				return a.readKeys(c.Context(), sources, nil, func(t *session.View) error { return a.getAtTime(c, t, query, f) })
 			}
@@ -121,6 +122,9 @@ func (a *app) getAtTime(c *cobra.Command, t *session.View, query keys.Query, f g
 
 func (a *app) get(c *cobra.Command, t *session.View, answer *keys.Answer, f getFlags) (err error) {
 	a.note(answer.Notes...)
+	if answer.Count == 0 && !f.objects.IsZero() {
+		a.note(`no object was found; "etcdrescue du --by resource,namespace" lists the names`)
+	}
 	reply := getReply{getFlags: f, Answer: answer, values: &valueOpener{config: f.encryption.config}}
 	identity := t.Sources[0].Identity()
 	switch {
@@ -223,17 +227,8 @@ func (g getReply) json(c *cobra.Command, p *printer, header *etcdserverpb.Respon
 	return p.failure()
 }
 
-// manifest prints a value as a YAML document or a line of JSON. In YAML, what
-// cannot be decoded is a comment, so that kubectl can apply the rest.
-func (a *app) manifest(key keys.Name, value []byte, renews bool) error {
-	object, opaque := objects.Decode(value)
-	if object != nil && renews {
-		object.Renew()
-	}
-	return a.object(key, object, opaque)
-}
-
-// object prints an object, or else what is known of its value.
+// object prints a YAML document or a line of JSON. In YAML, a value that gives no
+// object is a comment, so that kubectl can apply the rest.
 func (a *app) object(key keys.Name, object *objects.Object, opaque *objects.Opaque) error {
 	switch {
 	case object == nil && a.format.isJSON:

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,7 @@ removed. A number marked ~ was inferred, and not found by a replay.`,
 			if err != nil {
 				return err
 			}
+			a.readBackTo(0, cmp.Or(bounds.Since, bounds.Until))
 			return a.readKeys(c.Context(), sources, nil, func(t *session.View) error {
 				h, err := keys.ReadNumberedHistory(c.Context(), t, selection)
 				if err != nil {

@@ -69,6 +69,15 @@ func (k accidents) testGetAtTime(t *testing.T) {
 		}
 	}
 	execute(t, "get", k.Compacted, "/registry/configmaps/shop/settings", "--to-time", k.before, "--decode").exits(exitDone).says("name: settings")
+	// A backup that the WAL does not reach still has the record that a later write replaced.
+	const settings = "/registry/configmaps/blog/settings"
+	purged, later := fixtures.Copy(t, k.Compacted), k.BeforeCRD.Time.Format(time.RFC3339)
+	fixtures.Remove(t, fixtures.Segments(purged)[0])
+	execute(t, "get", purged, settings, "--to-time", later).exits(exitFound).says("no source has the value of 1 key")
+	execute(t, "get", purged, k.Backup, settings, "--to-time", later).says("pieced together").prints(execute(t, "get", k.Backup, settings).stdout)
+	execute(t, "get", purged, settings, "--rev", k.revision).exits(exitFailed).says("has been compacted", "in the WAL")
+
+	execute(t, "get", k.Dir, "-n", "shopp").says("no object was found").prints("")
 	execute(t, "get", k.Dir, "--resource", "secret", "--keys-only").prints("/registry/secrets/blog/db\n\n")
 	execute(t, "get", k.Dir, "key", "--to-time", "2020-01-01").exits(exitFailed).says("is before the data")
 	execute(t, "get", k.Backup, "key", "--to-time", k.BeforeCRD.Time.Add(time.Hour).Format(time.RFC3339)).exits(exitFailed).says("is after the data")
@@ -118,6 +127,12 @@ func (k accidents) testChanges(t *testing.T) {
 	sinceBackup := changes(k.Dir, "--from-revision", decimal(taken))
 	if got := changes(k.Backup, k.Compacted, "--changes"); !slices.Equal(got, sinceBackup) {
 		t.Errorf("since the backup:\n%v, want\n%v", got, sinceBackup)
+	}
+	folder := t.TempDir()
+	fixtures.Check(t, os.WriteFile(filepath.Join(folder, "older.db"), fixtures.Read(t, k.Backup), 0o600))
+	execute(t, "export", k.Compacted, "--out", filepath.Join(folder, "newer.db")).exits(exitDone)
+	if got := changes(folder, "--from-revision", decimal(taken)); !slices.Equal(got, sinceBackup) {
+		t.Errorf("in a folder of backups:\n%v, want\n%v", got, sinceBackup)
 	}
 	execute(t, "diff", k.Dir, k.Backup, "--changes", "--resource", "ns").says("the older one comes first").prints("added     /registry/namespaces/shop\n")
 	execute(t, "diff", k.Backup, k.Dir).exits(exitDone).says("agree", "--changes")

@@ -29,6 +29,13 @@ func (b *timeBounds) resolve(c *cobra.Command) (clock.Bounds, error) {
 	return clock.Bounds{Since: b.from.Time, Until: b.to.Time}, nil
 }
 
+// readBackTo has a folder of backups give those around a revision or a time, and
+// not its newest. Both may be zero.
+func (a *app) readBackTo(revision int64, when time.Time) {
+	stampOf := func(value []byte) time.Time { return clock.OfValue(value).NotBefore }
+	a.reading.Target = session.Target{Revision: revision, Time: when, StampOf: stampOf}
+}
+
 // revisionAt turns a time into a revision, and says which and how surely.
 func (a *app) revisionAt(ctx context.Context, t *session.View, when time.Time, encrypted encryptionFlag) (int64, error) {
 	timeline, err := times.ReadDecrypting(ctx, t, encrypted.decrypter())

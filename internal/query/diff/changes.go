@@ -51,14 +51,29 @@ func (c *Changes) Count(kind Kind) (n int) {
 	return n
 }
 
-// Since compares a view's keys at a revision with its newest.
-func Since(ctx context.Context, t *session.View, selection keys.Selection, revision int64) (*Changes, error) {
+// EndsInPickedBackup reports whether the view's newest keys come from a folder of
+// backups. If that backup was picked for an earlier point, the folder may have newer ones.
+func EndsInPickedBackup(t *session.View) bool {
+	return t.Base != nil && t.Base.Source != nil && t.Base.Source.Folder != "" && t.End == t.Base.Index
+}
+
+// Since compares the keys of a view at a revision with the newest of latest, which
+// is usually the same view.
+func Since(ctx context.Context, t, latest *session.View, selection keys.Selection, revision int64) (*Changes, error) {
 	past, err := keys.ReadPast(ctx, t, selection, revision)
 	if err != nil {
 		return nil, err
 	}
-	newest := past.Newest.Filter(func(r *db.Record) bool { return selection.Selects(r.Key) })
-	changes := &Changes{From: revision, To: newest.Revision, Notes: past.Notes, Missing: t.Missing(0)}
+	newest := past.Newest
+	if latest != t {
+		state, err := latest.State(ctx)
+		if err != nil {
+			return nil, err
+		}
+		newest = state.Store
+	}
+	newest = newest.Filter(func(r *db.Record) bool { return selection.Selects(r.Key) })
+	changes := &Changes{From: revision, To: newest.Revision, Notes: past.Notes, Missing: latest.Missing(0)}
 	for _, reason := range past.Missing {
 		if !slices.Contains(changes.Missing, reason) {
 			changes.Missing = append(changes.Missing, reason)
