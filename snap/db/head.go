@@ -1,5 +1,7 @@
 package db
 
+import "github.com/etcdrescue/etcdrescue/internal/sys/boltfile"
+
 // Extent returns how many bytes of the file the commit can use.
 func (t *Tree) Extent() int64 {
 	return int64(min(t.Commit.Pages, uint64(t.File.Size/t.File.PageSize))) * t.File.PageSize
@@ -15,25 +17,6 @@ func (t *Tree) Extent() int64 {
 // Deprecated: It serves this module's own writer. To get a db that etcd opens,
 // use the recover package.
 func (t *Tree) Bookends() (head, tail []byte) {
-	const metaFlag = 0x04
 	size := t.File.PageSize
-	freelist := uint64(t.Extent() / size)
-	head, tail = make([]byte, 2*size), make([]byte, size)
-	le.PutUint64(tail, freelist)
-	le.PutUint16(tail[8:], freelistFlag)
-	for id := range uint64(2) {
-		page := head[int64(id)*size:]
-		le.PutUint64(page, id)
-		le.PutUint16(page[8:], metaFlag)
-		m := page[pageHeader:]
-		le.PutUint32(m, magic)
-		le.PutUint32(m[4:], formatTwo)
-		le.PutUint32(m[8:], uint32(size))
-		le.PutUint64(m[16:], t.Commit.Root)
-		le.PutUint64(m[32:], freelist)
-		le.PutUint64(m[40:], freelist+1)
-		le.PutUint64(m[48:], t.Commit.TxID&^1+2+id) // bbolt keeps even commits in page 0
-		le.PutUint64(m[56:], metaSum(m))
-	}
-	return head, tail
+	return boltfile.Commit{PageSize: size, Root: t.Commit.Root, Pages: uint64(t.Extent() / size), TxID: t.Commit.TxID}.Bookends()
 }

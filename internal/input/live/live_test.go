@@ -56,12 +56,12 @@ func TestACaptureIsOneCommitWhateverHappensDuringIt(t *testing.T) {
 			if c.before != nil {
 				c.before(m)
 			}
-			attempts, copying := 0, false
+			attempts := 0
 			ctx := progress.With(t.Context(), func(stage string, done, total int64) {
 				if !strings.HasPrefix(stage, "copying") {
 					return
 				}
-				copying = done < total
+				copying := done < total
 				if done == 0 {
 					attempts++
 				}

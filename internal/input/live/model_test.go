@@ -26,8 +26,9 @@ type model struct {
 	file   *bolt.DB
 	random *rand.Rand
 
-	index    uint64
-	revision int64
+	index     uint64
+	revision  int64
+	scheduled int64
 	// digests hold the content of each commit, by its index.
 	digests map[uint64]string
 }
@@ -74,8 +75,11 @@ func (m *model) write(records, leases int) {
 }
 
 func (m *model) mark(key string) {
+	if key == db.ScheduledKey {
+		m.scheduled = m.revision
+	}
 	m.commit(func(put func(string, []byte, []byte), _ *bolt.Bucket) {
-		put(db.MetaBucket, []byte(key), db.Revision{Main: m.revision}.Append(nil))
+		put(db.MetaBucket, []byte(key), db.Revision{Main: m.scheduled}.Append(nil))
 	})
 }
 
