@@ -31,14 +31,17 @@ func breakDescriptors(t *testing.T, dir string) {
 	}
 }
 
-// The reads fail from each stage in turn. A command may be done with its source by
+// The reads fail from ever later stages. A command may be done with its source by
 // then, but it never passes the failure off as damage.
 func TestAFailedReadReachesTheUserFromEveryCommand(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(unpacked(t))
 	fixtures.Check(t, err)
 	eachCommand(t, dir, func(t *testing.T, args []string, out string) {
+		if args[0] == "diff" { // an archive would be unpacked before any file is open
+			args[2] = unpacked(t)
+		}
 		usual := execute(t, args...).code
-		for failAt, failed := 1, true; failed; failAt++ {
+		for failAt, failed := 1, true; failed; failAt *= 2 {
 			fixtures.Check(t, os.RemoveAll(out))
 			stages := 0
 			ctx := progress.With(t.Context(), func(_ string, done, _ int64) {

@@ -95,7 +95,7 @@ func (r *Session) openFolders(ctx context.Context, found []source.Source) error 
 func (r *Session) PickBackups(ctx context.Context, target Target) (changed bool, err error) {
 	var picks []pick
 	for _, folder := range r.Folders {
-		chosen, err := choose(ctx, folder, target)
+		chosen, err := choose(ctx, folder, target, len(r.named) > 0)
 		if err != nil {
 			return false, fmt.Errorf("%s: %w", folder.Label, err)
 		}
@@ -118,7 +118,7 @@ func (r *Session) PickBackups(ctx context.Context, target Target) (changed bool,
 
 // choose gives the newest good backup for the end. For an earlier point it gives the
 // one before, which a log can roll forward, and the one after, which can be cut back.
-func choose(ctx context.Context, folder *backups.Folder, target Target) (picks []pick, err error) {
+func choose(ctx context.Context, folder *backups.Folder, target Target, hasOthers bool) (picks []pick, err error) {
 	add := func(b *backups.Backup, reason string) {
 		if b != nil {
 			picks = append(picks, pick{folder: folder, backup: b, reason: reason})
@@ -131,6 +131,9 @@ func choose(ctx context.Context, folder *backups.Folder, target Target) (picks [
 	}
 	before, after, err := folder.Around(ctx, target.isReachedBy)
 	add(after, "the oldest good backup that reaches "+target.String())
+	if after != nil && !hasOthers && target.Revision > 0 && after.Compacted <= target.Revision {
+		return picks, err // it holds that revision, and nothing could be added to it
+	}
 	add(before, "the newest good backup before "+target.String())
 	return picks, err
 }

@@ -31,10 +31,13 @@ type Folder struct {
 	Backups []*Backup
 
 	series [undated + 1][]*Backup // each with its newest first
-	// belongs reports whether a backup is of the right cluster, and otherCluster
-	// says it of one that is not.
-	belongs      func(*identity) bool
-	otherCluster string
+	tests  []clusterTest
+}
+
+// clusterTest is a test that the backups of the right cluster pass.
+type clusterTest struct {
+	passes  func(*identity) bool
+	problem string
 }
 
 // Open puts a folder's backups in order. Beside are the sources that were named
@@ -107,6 +110,8 @@ func isListedBefore(a, b *Backup) bool {
 	return newerByContent(a, b) < 0
 }
 
+// findCluster goes by the records of the named sources. If they have none, their
+// members' IDs may fit several clusters, and those of the folder then vote.
 func (f *Folder) findCluster(ctx context.Context, beside []*evidence.Source) error {
 	var named identity
 	for _, s := range beside {
@@ -115,16 +120,18 @@ func (f *Folder) findCluster(ctx context.Context, beside []*evidence.Source) err
 		}
 	}
 	if named.isKnown() {
-		f.belongs, f.otherCluster = named.sharesLog, "it is of another cluster than "+beside[0].Label+", or from before a restore"
+		f.tests = append(f.tests, clusterTest{named.sharesLog, "it is of another cluster than " + beside[0].Label + ", or from before a restore"})
+	}
+	if len(named.oldest) > 0 {
 		return nil
 	}
 	voters, err := f.voters(ctx)
-	if err != nil {
+	if err != nil || len(voters) == 0 {
 		return err
 	}
 	most := largestGroup(voters)
-	f.belongs = func(id *identity) bool { return len(most) == 0 || slices.ContainsFunc(most, id.sharesHistory) }
-	f.otherCluster = "it is of another cluster than the folder's other backups"
+	isOfMost := func(id *identity) bool { return slices.ContainsFunc(most, id.sharesHistory) }
+	f.tests = append(f.tests, clusterTest{isOfMost, "it is of another cluster than the folder's other backups"})
 	return nil
 }
 
@@ -140,6 +147,7 @@ func (f *Folder) voters(ctx context.Context) (voters []*identity, err error) {
 					return nil, err
 				}
 			}
+			f.judgeCluster(b)
 			if b.isPeeked && !b.isRejected() {
 				voters = append(voters, &b.identity)
 				count++
@@ -170,8 +178,10 @@ func largestGroup(voters []*identity) (largest []*identity) {
 }
 
 func (f *Folder) judgeCluster(b *Backup) {
-	if b.isPeeked && !b.isRejected() && !f.belongs(&b.identity) {
-		b.reject(Unrelated, f.otherCluster)
+	for _, test := range f.tests {
+		if b.isPeeked && !b.isRejected() && !test.passes(&b.identity) {
+			b.reject(Unrelated, test.problem)
+		}
 	}
 }
 
