@@ -84,7 +84,7 @@ func (s *server) start(ctx context.Context, flags ...string) (err error) {
 		return err
 	}
 	s.process = exec.CommandContext(ctx, s.etcd, append(flags,
-		"--data-dir", s.partial, "--log-level=error", "--quota-backend-bytes=68719476736", "--max-wals", strconv.Itoa(s.segments),
+		"--data-dir", s.partial, "--log-level=panic", "--quota-backend-bytes=68719476736", "--max-wals", strconv.Itoa(s.segments),
 		"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
 		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default="+peerURL,
 		"--heartbeat-interval=1000", "--election-timeout=10000", // a request's timeout follows these, and a busy disk stalls
