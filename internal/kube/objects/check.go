@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
@@ -51,6 +52,21 @@ func checkProtobuf(scheme *runtime.Scheme, data []byte) error {
 	message, isKnown := typed.(interface{ Unmarshal([]byte) error })
 	if isKnown && message.Unmarshal(envelope.Raw) != nil {
 		return fmt.Errorf("its protobuf is not that of a %s", envelope.Kind)
+	}
+	return checkManagedFields(typed)
+}
+
+// checkManagedFields looks at the JSON that a protobuf object carries as plain bytes.
+// The server loads it unread, and then fails every reply in JSON that includes it.
+func checkManagedFields(typed runtime.Object) error {
+	object, hasMetadata := typed.(metav1.Object)
+	if !hasMetadata {
+		return nil
+	}
+	for _, entry := range object.GetManagedFields() {
+		if _, err := json.Marshal(entry.FieldsV1); err != nil {
+			return errors.New("its managedFields are not JSON")
+		}
 	}
 	return nil
 }

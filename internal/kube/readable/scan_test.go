@@ -22,6 +22,8 @@ const podKey = "/registry/pods/shop/web"
 
 func pod(t testing.TB, apiVersion, kind string) string {
 	object := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web", Annotations: map[string]string{"note": strings.Repeat("n", 4000)}}}
+	object.ManagedFields = []metav1.ManagedFieldsEntry{{FieldsV1: new(metav1.FieldsV1)}}
+	fixtures.Check(t, object.ManagedFields[0].FieldsV1.UnmarshalJSON([]byte(`{"f:spec":{}}`)))
 	object.Spec.Containers = []corev1.Container{{Name: "main", Image: "image"}}
 	raw, err := object.Marshal()
 	fixtures.Check(t, err)
@@ -64,6 +66,7 @@ func TestWhatDoesNotDecode(t *testing.T) {
 		{"/kubernetes.io/pods/shop/web", "garbage", "neither"},
 		{podKey, sound[:len(sound)/2], "cut short"},
 		{podKey, sound[:len(sound)-100] + strings.Repeat("\x00", 100), "overwritten"},
+		{podKey, strings.Replace(sound, `spec":`, `spec";`, 1), "managedFields"},
 		{podKey, badContainer(t), "not that of a Pod"},
 		{podKey, pod(t, "v1", "Secret"), "kind is not that of pods"},
 		{podKey, pod(t, "apps/v1", "Pod"), "apiVersion is damaged"},
