@@ -1,107 +1,101 @@
 package main
 
 import (
+	"context"
 	"errors"
-	"fmt"
-	"strconv"
-	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/input/quorum"
+	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
 	"github.com/etcdrescue/etcdrescue/internal/query/doctor"
-	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
+type doctorFlags struct {
+	strict bool
+	limits doctor.Limits
+	client clientv3.ConfigSpec
+}
+
 func (a *app) doctorCommand() *cobra.Command {
-	return &cobra.Command{
+	var f doctorFlags
+	c := &cobra.Command{
 		Use:   "doctor [SOURCE...]",
 		Short: "Say what is wrong, whether etcd will start, and what to run next",
-		Long: `Check every WAL record, snapshot, db page and key, and check them against one
-another. It changes nothing. It exits with 2 if it finds an error.`,
+		Long: `Check every WAL record, snapshot, db page and key, and compare them with one
+another. Then list the cures, the least drastic first. It changes nothing, and
+exits with 2 if it finds an error.
+
+With --endpoints it asks the running members whether they have a quorum, and
+gives only the cure that fits. A folder of backups gets a row for each.`,
 		Example: `  etcdrescue doctor /var/lib/etcd
   etcdrescue doctor /var/lib/etcd backup.db
+  etcdrescue doctor /var/lib/etcd --endpoints 10.0.0.2:2379,10.0.0.3:2379
+  etcdrescue doctor /var/backups/etcd --strict --max-age 26h --min-keys 500
   etcdrescue doctor bug-report.tar.gz -w json`,
 		RunE: func(c *cobra.Command, sources []string) error {
-			return a.read(c.Context(), sources, func(r *session.Session) error {
-				d, _, err := doctor.Examine(c.Context(), r)
-				if err != nil {
-					return err
-				}
-				if a.format.isJSON {
-					err = writeJSON(a.out, d)
-				} else {
-					a.out.diagnosis(d, len(r.Sources) > 1)
-				}
-				if d.Count(doctor.Error) > 0 {
-					return errors.Join(errFound, err)
-				}
+			if f.limits.MinKeys < 0 {
+				return usageError(c, "--min-keys cannot be negative")
+			}
+			if err := a.checkClientFlags(c, &f.client); err != nil {
 				return err
+			}
+			err := a.read(c.Context(), sources, func(r *session.Session) error {
+				return a.examine(c.Context(), r, &f)
 			})
+			if place, isEmpty := doctor.EmptyPlace(err, sources, a.usualPlaces); isEmpty {
+				_, message := explain(err)
+				a.say(message + ".")
+				a.messages.cure(doctor.FirstMinute(doctor.DiskOf(place)))
+				return errors.New("there is nothing to examine")
+			}
+			return err
 		},
 	}
+	flags := c.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&f.strict, "strict", false, "exit with 2 on a warning too")
+	flags.Func("max-age", "the newest good backup may have this `age` at most, such as 26h or 7d", func(age string) error {
+		now := time.Now()
+		oldest, err := clock.Parse(age, now)
+		if err != nil || !oldest.Before(now) {
+			return errors.New("expected an age such as 90m, 26h or 7d")
+		}
+		f.limits.MaxAge = now.Round(0).Sub(oldest)
+		return nil
+	})
+	flags.IntVar(&f.limits.MinKeys, "min-keys", 0, "the newest good backup must hold at least `N` keys")
+	addClientFlags(c, &f.client, "ask the members at these `URLs` whether they have a quorum")
+	return c
 }
 
-func (p *printer) diagnosis(d *doctor.Diagnosis, several bool) {
-	for _, v := range d.Verdicts {
-		if several {
-			p.line("%s", v.Source)
-		}
-		for _, q := range v.Questions() {
-			p.answer(q.Question, q.Text)
-		}
-		if several {
-			p.line("")
-		}
+func (a *app) examine(ctx context.Context, r *session.Session, f *doctorFlags) error {
+	options := doctor.Options{EtcdVersion: a.reading.EtcdVersion, Limits: f.limits}
+	if len(f.client.Endpoints) > 0 {
+		// Without an answer, the files are still worth a diagnosis.
+		options.Running, options.RunningError = quorum.Ask(ctx, &f.client)
+		options.EtcdctlFlags = etcdctlFlags(&f.client)
 	}
-	p.answer(doctor.RecoverQuestion, d.Recover.Text)
-	for rest := d.Findings; len(rest) > 0; {
-		n := 1
-		for n < len(rest) && rest[n].Code == rest[0].Code && rest[n].Impact == rest[0].Impact && rest[n].Next == rest[0].Next {
-			n++
-		}
-		p.findings(rest[:n], several, d.Next)
-		rest = rest[n:]
+	d, _, err := doctor.ExamineWith(ctx, r, options)
+	if errors.Is(err, doctor.ErrNoBackup) {
+		return errors.New("--max-age and --min-keys judge backups, and no source is one")
 	}
-	if len(d.Findings) == 0 {
-		p.line("\nNothing is wrong with the files.")
+	if err != nil {
+		return err
 	}
-	if d.Next == "" {
-		return
+	if a.format.isJSON {
+		err = writeJSON(a.out, d)
+	} else {
+		err = a.out.diagnosis(d, len(r.Sources) > 1 || len(r.Folders) > 0)
 	}
-	lead := "Next, if you want a cluster of one from this:"
-	if d.Advice != "" {
-		lead = d.Advice + " If the quorum is lost for good, run:"
-	} else if d.Count(doctor.Error) > 0 {
-		lead = "Next, keep etcd stopped and run:"
+	switch {
+	case d.Count(doctor.Error) > 0, f.strict && d.Count(doctor.Warning) > 0:
+		return errors.Join(errFound, err)
+	case options.RunningError != nil:
+		return errors.New("no endpoint said whether it has a quorum, so the cures above are for both cases")
 	}
-	p.paragraph("\n" + lead)
-	p.command(2, d.Next)
-}
-
-func (p *printer) answer(question, answer string) { p.hanging(fmt.Sprintf("%-32s", question), answer) }
-
-// findings prints some that differ only in place and message.
-func (p *printer) findings(alike []doctor.Finding, several bool, usualNext string) {
-	f := alike[0]
-	p.line("\n%s %s", strings.ToUpper(string(f.Severity)), f.Code)
-	for _, each := range alike {
-		where := text.Escape(each.File) + unlessZero(each.Offset, " at offset %d")
-		if several {
-			where += ", in " + each.Source
-		}
-		p.field("  where", where)
-		p.field("  what", each.Message)
-	}
-	p.field("  means", f.Impact)
-	if len(f.EtcdSays) > 0 {
-		quoted := make([]string, len(f.EtcdSays))
-		for i, message := range f.EtcdSays {
-			quoted[i] = strconv.Quote(message)
-		}
-		p.field("  etcd", "says "+strings.Join(quoted, " or "))
-	}
-	if f.Next != usualNext {
-		p.line("%-*s%s", labelWidth, "  next", f.Next)
-	}
+	return err
 }

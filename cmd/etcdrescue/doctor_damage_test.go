@@ -23,7 +23,7 @@ func diagnose(t *testing.T, sources ...string) doctor.Diagnosis {
 	d := decodeJSON[doctor.Diagnosis](o)
 	o.exits(min(d.Count(doctor.Error), 1) * exitFound)
 	for _, f := range d.Findings {
-		if f.File == "" || filepath.IsAbs(f.File) || f.Message == "" || f.Impact == "" || !strings.HasPrefix(f.Next, "etcdrescue ") {
+		if f.File == "" || filepath.IsAbs(f.File) || f.Message == "" || f.Impact == "" || f.Next == "" {
 			t.Errorf("a finding lacks a part: %+v", f)
 		}
 	}
@@ -196,6 +196,7 @@ func TestDoctorForeseesWhatEtcdDoes(t *testing.T) {
 				if got := d.Verdicts[0].Starts; got.Outcome != a.starts || len(d.Findings) != 1 || (f.Severity == doctor.Error) == (a.starts == doctor.Yes) {
 					t.Fatalf("starts: %+v, want %s, with the findings %+v", got, a.starts, d.Findings)
 				}
+				expectRecoverAgrees(t, d, s.Dir)
 				if place.Path != "" && (filepath.Join(s.Dir, f.File) != place.Path || f.Offset != place.Offset) {
 					t.Errorf("it names %s at %d, want %+v", f.File, f.Offset, place)
 				}

@@ -37,7 +37,8 @@ func TestDoctorPutsTheVerdictFirstAndReplacingBeforeRecovering(t *testing.T) {
 	execute(t, "doctor", packedDir()).exits(exitDone).says(
 		"Will etcd start? Yes, and it serves once 2 of the 2 voters run. Will --force-new-cluster work? No: entry 10 adds a learner",
 		"Can recover keep everything? Yes", "WARNING force-drops-writes",
-		"do not recover: remove this member, wipe its data dir and add it again. If the quorum is lost for good, run: etcdrescue recover",
+		"do not recover: remove this member, wipe its data dir and add it again.",
+		"Only if the quorum is lost for good, stop every member, and recover. etcdrescue recover",
 	).omits("acknowledged, and only in the WAL")
 }
 
@@ -79,6 +80,7 @@ func TestDoctorFindsWhatBlocksAnUpgrade(t *testing.T) {
 	t.Parallel()
 	s := fixtures.Start(t, cluster.V35, "--enable-v2")
 	s.V2("PUT", "/legacy", "value=1")
+	s.Put("key", "value")
 	self := s.Members()[0]
 	s.Stop()
 	self.IsLearner = true
@@ -130,7 +132,7 @@ func TestDoctorOnAlarmsDeletesAndBackups(t *testing.T) {
 	s.Kill()
 
 	execute(t, "doctor", s.Dir).exits(exitDone).says("revision 14 deleted 12 keys at once", "--to-revision 13").omits("\x1b")
-	follow(t, findingOf(t, diagnose(t, s.Dir+"/member/"), doctor.AlarmNoSpace).Next).exits(exitDone).says("Clears the NOSPACE alarm")
+	follow(t, diagnose(t, s.Dir+"/member/").Next).exits(exitDone).says("Clears the NOSPACE alarm")
 	s.Start().SetAlarm(pb.AlarmType_CORRUPT, true)
 	s.Kill()
 	if f := findingOf(t, diagnose(t, s.Dir), doctor.AlarmCorrupt); f.Severity != doctor.Error {

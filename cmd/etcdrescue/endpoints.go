@@ -54,3 +54,24 @@ func (a *app) checkClientFlags(c *cobra.Command, spec *clientv3.ConfigSpec) erro
 	auth.Password = string(password)
 	return err
 }
+
+// etcdctlFlags returns the flags with which etcdctl makes the same connection. It
+// leaves out the password, for which etcdctl asks.
+func etcdctlFlags(spec *clientv3.ConfigSpec) (flags []string) {
+	add := func(name, value string) {
+		if value != "" {
+			flags = append(flags, "--"+name+"="+value)
+		}
+	}
+	add("cacert", spec.Secure.Cacert)
+	add("cert", spec.Secure.Cert)
+	add("key", spec.Secure.Key)
+	add("user", spec.Auth.Username)
+	if !spec.Secure.InsecureTransport {
+		add("insecure-transport", "false")
+	}
+	if spec.Secure.InsecureSkipVerify {
+		add("insecure-skip-tls-verify", "true")
+	}
+	return flags
+}

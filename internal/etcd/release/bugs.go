@@ -40,6 +40,23 @@ func RefusesV2(v cluster.Version) bool { return v >= cluster.V36 }
 // than --max-learners allows.
 func LimitsLearnersAtStart(v cluster.Version) bool { return v >= cluster.V36 }
 
+// DowngradeRefusal returns a part of what etcd prints on the files of a later release.
+func DowngradeRefusal(v cluster.Version) string {
+	switch {
+	case v <= cluster.V34:
+		return "cluster cannot be downgraded"
+	case v == cluster.V35:
+		return "invalid downgrade"
+	}
+	return "Failed to validate schema" // it checks the storage version before the cluster version
+}
+
+// IsLater reports whether a stored version, such as "3.6.0", is of a later line than
+// v. etcd refuses a db with such a cluster version or storage version.
+func IsLater(stored string, v cluster.Version) bool {
+	return v != 0 && cluster.ParseVersion(stored) > v
+}
+
 // Previous returns the supported line before this one, if there is one.
 func Previous(v cluster.Version) (cluster.Version, bool) {
 	return v - 1, v > cluster.V34 && !IsTooNew(v)

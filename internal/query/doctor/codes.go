@@ -50,6 +50,21 @@ const (
 	BackupHashMismatch Code = "backup-hash-mismatch"
 	BackupTruncated    Code = "backup-truncated"
 	BackupNoHash       Code = "backup-no-hash"
+	BackupEmpty        Code = "backup-empty"
+	BackupDamaged      Code = "backup-damaged"
+	BackupUnrelated    Code = "backup-unrelated"
+	BackupNoneGood     Code = "backup-none-good"
+	BackupTooOld       Code = "backup-too-old"
+	BackupTooFewKeys   Code = "backup-too-few-keys"
+
+	DeletedWhileRunning Code = "deleted-while-running"
+	FileNotAccessible   Code = "file-not-accessible"
+	LeftoverFiles       Code = "leftover-files"
+
+	NotEtcd            Code = "not-etcd"
+	Etcd2WAL           Code = "etcd2-wal"
+	OnlyV2Keys         Code = "only-v2-keys"
+	VersionUnsupported Code = "version-unsupported"
 
 	MemberRemoved     Code = "member-removed"
 	MemberNeverJoined Code = "member-never-joined"
@@ -69,6 +84,7 @@ const (
 	UpgradeMemberMismatch Code = "upgrade-member-mismatch"
 	UpgradeFalseLearner   Code = "upgrade-false-learner"
 	UpgradeV2Content      Code = "upgrade-v2-content"
+	UpgradeV2Request      Code = "upgrade-v2-request"
 	TooManyLearners       Code = "too-many-learners"
 
 	SourcesMixed      Code = "sources-mixed"
@@ -76,18 +92,25 @@ const (
 	MembersDiverge    Code = "members-diverge"
 	MassDelete        Code = "mass-delete"
 	RevisionMayGoBack Code = "revision-may-go-back"
+	ManyLeases        Code = "many-leases"
+	AuthEnabled       Code = "auth-enabled"
+	ClusterNewborn    Code = "cluster-newborn"
 )
 
+// Where a message of etcd's has a number in the middle, these are a part without it.
 const (
-	crcMismatch     = "walpb: crc mismatch"
-	segmentMismatch = "crc mismatch" // after "wal:" or "walpb:"
-	entryTooLarge   = "max entry size limit exceeded"
-	fileNotFound    = "wal: file not found"
-	noSnapshotDB    = "failed to find database snapshot file"
-	lostLog         = "tocommit is out of range"
-	badPages        = "freepages: failed to get all reachable pages"
-	tooManyLearners = "too many learner members"
-	noHash          = "snapshot missing hash"
+	commitOutOfRange = "state.commit"
+	v2InWAL          = "detected disallowed v2 WAL"
+	v2InWAL37        = "unexpected non-metadata legacy v2 request"
+	crcMismatch      = "walpb: crc mismatch"
+	segmentMismatch  = "crc mismatch" // after "wal:" or "walpb:"
+	entryTooLarge    = "max entry size limit exceeded"
+	fileNotFound     = "wal: file not found"
+	noSnapshotDB     = "failed to find database snapshot file"
+	lostLog          = "Was the raft log corrupted, truncated, or lost?"
+	badPages         = "freepages: failed to get all reachable pages"
+	learnerLimit     = "too many learner members"
+	noHash           = "snapshot missing hash"
 )
 
 // etcdSays is what etcd prints for a finding. Releases differ, so there may be several.
@@ -101,7 +124,7 @@ var etcdSays = map[Code][]string{
 	WALUnreadable:       {"input/output error"},
 	WALSegmentMissing:   {segmentMismatch, fileNotFound},
 	WALSegmentForeign:   {segmentMismatch, "wal: conflicting metadata found"},
-	WALCommitOutOfRange: {"state.commit is out of range"},
+	WALCommitOutOfRange: {commitOutOfRange},
 	WALEntryTooLarge:    {entryTooLarge},
 	WALEntryUndecodable: {"unmarshal should never fail"},
 	SnapDamaged:         {"failed to read a snap file", fileNotFound, "slice bounds out of range"},
@@ -115,12 +138,14 @@ var etcdSays = map[Code][]string{
 	DBPageShared:        {badPages, "multiple references"},
 	DBMisordered:        {badPages, "'put' with an unexpected smaller revision"},
 	DBRecordDamaged:     {"cannot unmarshal event", "failed to unmarshal"},
-	DBFreelistDamaged:   {"page already freed", "invalid freelist page"},
+	DBFreelistDamaged:   {"already freed", "invalid freelist page"},
 	DBBehindSnapshot:    {noSnapshotDB},
 	DBAheadOfWAL:        {"request timed out", lostLog},
 	BackupHashMismatch:  {"expected sha256"},
 	BackupTruncated:     {noHash},
 	BackupNoHash:        {noHash},
+	FileNotAccessible:   {"permission denied"},
+	LeftoverFiles:       {"no space left on device"},
 	MemberRemoved:       {"the member has been permanently removed from the cluster"},
 	ConfChangeUnknown:   {"unknown entry type", "unknown ConfChange type"},
 	AlarmNoSpace:        {"mvcc: database space exceeded"},
@@ -128,16 +153,17 @@ var etcdSays = map[Code][]string{
 	ForceLearnerPanic:   {"unknown ConfChange Type", "ConfChange Type should be either"},
 	ForceRemovesVoters:  {"removed all voters"},
 
-	UpgradeFalseLearner: {tooManyLearners},
-	UpgradeV2Content:    {"illegal v2store content"},
-	TooManyLearners:     {tooManyLearners},
+	UpgradeFalseLearner: {learnerLimit},
+	UpgradeV2Content:    {"illegal v2store content", v2InWAL, v2InWAL37},
+	UpgradeV2Request:    {v2InWAL, v2InWAL37},
+	TooManyLearners:     {learnerLimit},
 }
 
 // IsDamage reports whether the code is about a file's bytes, and not about what
 // a sound file says.
 func (c Code) IsDamage() bool {
 	switch c {
-	case WALOnceRepaired, SnapDBPending, BackupNoHash:
+	case WALOnceRepaired, SnapDBPending, BackupNoHash, BackupEmpty, BackupUnrelated, BackupNoneGood, BackupTooOld, BackupTooFewKeys:
 		return false
 	}
 	kind, _, _ := strings.Cut(string(c), "-")

@@ -17,7 +17,7 @@ func matchesIn(t *testing.T, path, pattern string) (found []string) {
 
 func TestTheManualListsExactlyTheCodes(t *testing.T) {
 	codes := matchesIn(t, "codes.go", `Code = "(.*)"`)
-	const codeInDocs = "`([a-z]+(?:-[a-z0-9]+)+)`"
+	const codeInDocs = "`([a-z][a-z0-9]*(?:-[a-z0-9]+)+)`"
 	if listed := matchesIn(t, "../../../docs/findings.md", codeInDocs); !slices.Equal(listed, codes) {
 		t.Errorf("findings.md lists\n%q, want\n%q", listed, codes)
 	}

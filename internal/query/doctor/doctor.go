@@ -1,132 +1,223 @@
 // Package doctor says what is wrong with some sources, what etcd would make of
-// them, and what to do next. It reads the same timeline as recover, so the two
-// never disagree.
+// them, and what to do next. It works in four steps, of which only the first reads:
+//
+//  1. gather turns each source into plain facts.
+//  2. The rules turn the facts into findings, and those give a verdict.
+//  3. The view that recover uses says what all sources together would keep.
+//  4. planCures chooses what to do, from all that and from what running members said.
 package doctor
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"path/filepath"
 	"slices"
+	"time"
 
+	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/input/backups"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/quorum"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
 )
 
-// Examine checks each source by itself, and then all together. It also returns
-// the timeline of all, or of the first if they do not belong together.
+// Options are what a caller knows beside the sources. The zero value will do.
+type Options struct {
+	// EtcdVersion is the one that the user gave. Printed commands repeat it.
+	EtcdVersion cluster.Version
+	// Running is what the cluster's endpoints said. If they were asked and gave no
+	// answer, RunningError says why.
+	Running      *quorum.Report
+	RunningError error
+	// EtcdctlFlags are those with which etcdctl reaches the endpoints, but for a password.
+	EtcdctlFlags []string
+	Limits       Limits
+	// Now is the time from which ages count. The default is the present.
+	Now time.Time
+}
+
+// ErrNoBackup means that Options.Limits has no backup to judge.
+var ErrNoBackup = errors.New("there are limits for backups, and no source is a backup")
+
+// Examine is ExamineWith, with no options. It fails where that gives no view.
 func Examine(ctx context.Context, r *session.Session) (*Diagnosis, *session.View, error) {
-	if err := r.NeedData(); err != nil {
+	if err := cmp.Or(r.NeedData(), r.CheckSupported()); err != nil {
 		return nil, nil, err
 	}
-	d := &Diagnosis{Format: Format, Findings: []Finding{}}
-	var exams []*exam
-	for _, s := range r.Sources {
-		e, err := gather(ctx, r, s)
+	return ExamineWith(ctx, r, Options{})
+}
+
+// ExamineWith checks each source by itself, and all together. It also returns the
+// view of all, or of the first if they do not belong together. The view is nil if
+// no source holds data of etcd 3.
+func ExamineWith(ctx context.Context, r *session.Session, o Options) (*Diagnosis, *session.View, error) {
+	if len(r.Summaries) > 0 {
+		return nil, nil, r.NeedData()
+	}
+	hasBackup := len(r.Folders) > 0 || slices.ContainsFunc(r.Sources, func(s *evidence.Source) bool { return s.Kind == source.Backup })
+	if o.Limits != (Limits{}) && !hasBackup {
+		return nil, nil, ErrNoBackup
+	}
+	if o.Now.IsZero() {
+		o.Now = time.Now()
+	}
+	d := &Diagnosis{Format: Format, Verdicts: []Verdict{}, Findings: []Finding{}, Cures: []Cure{}}
+
+	// This comes first, since it may replace a folder's backup by one that fits.
+	view, err := d.viewTogether(ctx, r)
+	if err != nil {
+		return nil, nil, err
+	}
+	s := situation{commands: commandLineOf(r.Sources, o.EtcdVersion), running: o.Running, etcdctlFlags: o.EtcdctlFlags}
+	for _, opened := range r.Sources {
+		f, alone, err := gather(ctx, r, opened, o)
 		if err != nil {
 			return nil, nil, err
 		}
-		exams = append(exams, e)
+		view = cmp.Or(view, alone)
+		p := patient{f, slices.Concat(applyRules(f), o.Limits.checkSource(f, o.Now))}
+		s.patients = append(s.patients, p)
+		d.addSource(p)
 	}
-	t, revision, err := d.weighTogether(ctx, r, exams)
-	if err != nil {
-		return nil, nil, err
+	for _, folder := range r.Folders {
+		rows, err := rowsOf(ctx, folder)
+		if err != nil {
+			return nil, nil, err
+		}
+		d.addFolder(folder, rows, o)
 	}
 	if d.Recover.Outcome == "" {
-		d.Recover, d.Next = judgeRecovery(t, revision), recoverCommand(t)
-	}
-	for _, e := range exams {
-		e.remedy = remedy{d.Next, d.Recover.Outcome}
-		e.applyRules()
-		d.Findings = append(d.Findings, e.findings...)
-		if verdict, applies := e.verdict(); applies {
-			d.Verdicts = append(d.Verdicts, verdict)
-		}
-		if e.hasOtherVoters() {
-			d.Advice = session.QuorumAdvice
+		if err := d.judgeRecovery(ctx, r, view, &s, o); err != nil {
+			return nil, nil, err
 		}
 	}
+	d.prescribe(s)
+	if o.RunningError != nil {
+		d.Quorum = &Answer{Maybe, "Not known: " + o.RunningError.Error() + "."}
+	}
+	return d, view, nil
+}
+
+// viewTogether returns the view of several sources. If they have none, it gives
+// recover's refusal as the answer.
+func (d *Diagnosis) viewTogether(ctx context.Context, r *session.Session) (*session.View, error) {
+	switch {
+	case len(r.Sources) == 0:
+		d.Recover = Answer{No, "No: no backup is good. To salvage a damaged one, name its file."}
+		return nil, nil
+	case r.CheckSupported() != nil:
+		d.Recover = Answer{No, "No: it takes only the files of etcd 3."}
+		return nil, nil
+	case len(r.Sources) == 1:
+		return nil, nil
+	}
+	view, err := r.View(ctx, session.Options{})
+	if !errors.Is(err, session.ErrMixed) {
+		return view, err
+	}
+	d.Recover = Answer{No, "Not from all of these at once: they are not one history."}
+	d.Findings = append(d.Findings, Finding{
+		Code: SourcesMixed, Severity: Error, Source: r.Sources[0].Label, File: ".", Message: err.Error(),
+		Impact: "each may be sound by itself, but no one data dir can be made of them", Next: command("inspect", r.Sources),
+	})
+	return nil, nil
+}
+
+func (d *Diagnosis) addSource(p patient) {
+	for _, f := range p.findings {
+		f.Source, f.File = p.Label, p.Rel(f.File)
+		d.Findings = append(d.Findings, f)
+	}
+	if verdict, applies := p.verdict(); applies {
+		d.Verdicts = append(d.Verdicts, verdict)
+	}
+}
+
+func (d *Diagnosis) addFolder(folder *backups.Folder, rows []BackupRow, o Options) {
+	d.Backups = append(d.Backups, rows...)
+	for _, f := range folderRules(rows, o.Limits, o.Now) {
+		f.Source = folder.Label
+		f.Next = commandLine{sources: []string{filepath.Join(folder.Path, f.File)}}.with("doctor")
+		d.Findings = append(d.Findings, f)
+	}
+}
+
+// judgeRecovery says what recover would do, and whether the members agree.
+func (d *Diagnosis) judgeRecovery(ctx context.Context, r *session.Session, view *session.View, s *situation, o Options) (err error) {
+	s.recovery, err = recoveryOf(ctx, view, s.patients, o)
+	if err != nil {
+		return err
+	}
+	d.Recover, d.Next = s.recovery.answer(), s.recovery.command()
+
+	known := len(d.Findings)
 	if err := d.compareMembers(ctx, r); err != nil {
-		return nil, nil, err
+		return err
+	}
+	s.canRecover = d.Next != ""
+	for i := range s.patients {
+		p := &s.patients[i]
+		p.findings = append(p.findings, filter(d.Findings[known:], func(f Finding) bool { return f.Source == p.Label })...)
+	}
+	return nil
+}
+
+// prescribe chooses the cures, and gives each finding its next command.
+func (d *Diagnosis) prescribe(s situation) {
+	d.Cures = planCures(s)
+	if s.running != nil {
+		d.Quorum = s.judgeQuorum()
+	}
+	state := s.quorumState()
+	if state == quorumAlive || hasCure(d.Cures, SaveRunning) {
+		d.Next = ""
+	}
+	if state != quorumLost && s.hasOtherVoters() {
+		d.Advice = session.QuorumAdvice
+	}
+	d.lastResort = s.commands.with("inspect")
+	if d.Recover.Outcome == No {
+		d.lastResort = s.commands.with("doctor") + " <backup-or-other-member>"
+	}
+	for i := range d.Findings {
+		f := &d.Findings[i]
+		if f.isDamage && d.Recover.Outcome == Yes {
+			f.Impact += "; recover loses nothing by it"
+		}
+		if f.EtcdSays == nil {
+			f.EtcdSays = etcdSays[f.Code]
+		}
+		if f.Next == "" {
+			f.Next = d.nextFor(*f, s)
+		}
 	}
 	order := []Severity{Error, Warning, Info}
-	slices.SortStableFunc(d.Findings, func(a, b Finding) int { return slices.Index(order, a.Severity) - slices.Index(order, b.Severity) })
-	return d, t, nil
+	slices.SortStableFunc(d.Findings, func(a, b Finding) int {
+		return slices.Index(order, a.Severity) - slices.Index(order, b.Severity)
+	})
 }
 
-func (d *Diagnosis) weighTogether(ctx context.Context, r *session.Session, exams []*exam) (t *session.View, revision int64, err error) {
-	first := exams[0]
-	if len(exams) == 1 {
-		return first.t, first.revision, nil
-	}
-	t, err = r.View(ctx, session.Options{})
-	if errors.Is(err, session.ErrMixed) {
-		d.Recover = Answer{No, "Not from all of these at once: they are not one history."}
-		d.Findings = append(d.Findings, Finding{
-			Code: SourcesMixed, Severity: Error, Source: first.s.Label, File: ".", Message: err.Error(),
-			Impact: "each may be sound by itself, but no one data dir can be made of them", Next: command("inspect", r.Sources),
-		})
-		return first.t, first.revision, nil
-	}
-	if err != nil || t.Base == nil {
-		return t, 0, err
-	}
-	state, err := t.State(ctx)
-	if err != nil {
-		return nil, 0, err
-	}
-	return t, state.Revision, nil
+// ownCures are the cures that deal with just one kind of finding.
+var ownCures = map[Code]CureKind{
+	AlarmNoSpace: FreeQuota, FileNotAccessible: FixOwner, LeftoverFiles: FreeDisk, DeletedWhileRunning: SaveRunning,
 }
 
-// exam is the facts about one source, and the findings that follow from them.
-// Only gather reads files: the rules are pure.
-type exam struct {
-	facts
-	s *evidence.Source
-	// t is the source weighed by itself.
-	t      *session.View
-	boot   boot
-	remedy remedy
-
-	findings []Finding
-}
-
-// remedy is what recover can do with all the sources.
-type remedy struct {
-	command string
-	outcome Outcome
-}
-
-func (e *exam) applyRules() {
-	e.checkWAL()
-	e.checkSnaps()
-	e.checkDBs()
-	e.checkMembers()
-	e.checkAlarms()
-	e.checkForce()
-	e.checkUpgrade()
-	e.checkKeys()
-}
-
-// add records a finding about the file at path.
-func (e *exam) add(path string, f Finding) {
-	f.Source, f.File = e.s.Label, e.s.Rel(path)
-	f.Next = cmp.Or(f.Next, e.remedy.command, command("doctor", e.t.Sources, "BACKUP-OR-OTHER-MEMBER"))
-	if f.EtcdSays == nil {
-		f.EtcdSays = etcdSays[f.Code]
+// nextFor never returns "", since scripts show it to a person as it is.
+func (d *Diagnosis) nextFor(f Finding, s situation) string {
+	for _, cure := range d.Cures {
+		if cure.Kind == ownCures[f.Code] {
+			return cure.oneLine()
+		}
 	}
-	e.findings = append(e.findings, f)
-}
-
-// addDamage records an error whose cost to the data recover decides. Further
-// damage with the same code in the same file only raises a count.
-func (e *exam) addDamage(path string, more int, f Finding) {
-	if f.Severity = cmp.Or(f.Severity, Error); more > 0 {
-		f.Message += fmt.Sprintf(" (and %d more like it)", more)
+	if d.Next != "" && (hasCure(d.Cures, Recover) || !s.isLive()) {
+		return s.recovery.command(f.recoverFlags...)
 	}
-	if e.remedy.outcome == Yes {
-		f.Impact += "; recover loses nothing by it"
+	for _, cure := range d.Cures {
+		if commands := cure.Commands(); len(commands) > 0 && cure.Kind == ReplaceMember {
+			return commands[0]
+		}
 	}
-	e.add(path, f)
+	return d.lastResort
 }

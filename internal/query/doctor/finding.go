@@ -27,6 +27,12 @@ type Finding struct {
 
 	// start and force are what it does to a plain start and to --force-new-cluster.
 	start, force Outcome
+	// isDamage means that recover decides what it costs.
+	isDamage bool
+	// isOutvoted means that a majority of the members holds other data than this source.
+	isOutvoted bool
+	// recoverFlags are what Next adds to the command that recovers.
+	recoverFlags []string
 }
 
 // Outcome answers one question of the verdict.
@@ -51,56 +57,4 @@ func (o Outcome) worseThan(other Outcome) bool {
 type Answer struct {
 	Outcome Outcome `json:"outcome"`
 	Text    string  `json:"text"`
-}
-
-// Verdict is what etcd would make of one source by itself. A data dir has the
-// first two answers, and a backup the last.
-type Verdict struct {
-	Source          string  `json:"source"`
-	Starts          *Answer `json:"starts,omitempty"`
-	ForceNewCluster *Answer `json:"force_new_cluster,omitempty"`
-	Restores        *Answer `json:"restores,omitempty"`
-}
-
-// Format is the version of a Diagnosis as JSON.
-const Format = 1
-
-// Diagnosis is the result for some sources.
-type Diagnosis struct {
-	Format   int       `json:"format"`
-	Verdicts []Verdict `json:"verdicts"`
-	// Recover says whether recover keeps everything, from all sources together.
-	Recover Answer `json:"recover"`
-	// Advice is what to consider before recovering at all, or empty.
-	Advice string `json:"advice,omitempty"`
-	// Next is the command that recovers, or empty if none can.
-	Next     string    `json:"next,omitempty"`
-	Findings []Finding `json:"findings"`
-}
-
-// Count returns how many findings have a severity.
-func (d *Diagnosis) Count(severity Severity) (n int) {
-	for _, f := range d.Findings {
-		if f.Severity == severity {
-			n++
-		}
-	}
-	return n
-}
-
-// RecoverQuestion is what Diagnosis.Recover answers.
-const RecoverQuestion = "Can recover keep everything?"
-
-// Question is an answer with what it answers.
-type Question struct {
-	Question string
-	Answer
-}
-
-// Questions returns the answers that the verdict has.
-func (v Verdict) Questions() []Question {
-	if v.Restores != nil {
-		return []Question{{"Will a snapshot restore work?", *v.Restores}}
-	}
-	return []Question{{"Will etcd start?", *v.Starts}, {"Will --force-new-cluster work?", *v.ForceNewCluster}}
 }

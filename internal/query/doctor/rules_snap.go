@@ -5,59 +5,71 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
-// logOpensAt reports whether etcd finds every entry after a snapshot. Holes that
-// damage has left have their own findings.
-func (e *exam) logOpensAt(index uint64) bool {
-	log := e.s.Log
-	if log == nil || !e.isDataDir() {
+// logOpensAt reports whether etcd finds the entries after a snapshot. Holes that
+// damage has left do not count, since they have their own findings.
+func logOpensAt(f *facts, index uint64, isCovered bool) bool {
+	if f.log == nil || !f.isDataDir() {
 		return true
 	}
-	if _, first, err := wal.ParseName(log.Segments[0].Name); err == nil && first > index {
+	if f.log.firstIndex > index {
 		return false
 	}
-	last, _ := log.Last()
-	return e.t.Log.Covers(index, last) || slices.ContainsFunc(log.Damage, func(d wal.Damage) bool { return !d.Repaired && d.Kind != wal.TornTail })
+	return isCovered || slices.ContainsFunc(f.log.damage, func(d walDamage) bool { return !d.Repaired && d.Kind != wal.TornTail })
 }
 
-func (e *exam) checkSnaps() {
-	newest := e.boot.newest
-	isNewest := func(f evidence.Snap) bool { return f.NameIndex == newest.Index && f.NameTerm == newest.Term }
-	unneeded := Finding{Severity: Warning, Impact: "it holds no v3 keys, and etcd starts without it", EtcdSays: []string{}}
-	needed := unneeded
-	if !e.logOpensAt(e.boot.snapshot) && e.logOpensAt(newest.Index) {
-		needed = Finding{Impact: "it holds no v3 keys, but etcd needs it, since the log does not reach back to an older one", start: No}
+func logOpensAtNewest(f *facts) bool {
+	return f.log == nil || logOpensAt(f, f.boot.Newest().Index, f.log.coversNewest)
+}
+
+// withoutSnap says what it means that a .snap file cannot be used.
+func withoutSnap(f *facts, isNewest bool) Finding {
+	switch {
+	case !f.isDataDir():
+		return Finding{Impact: "it holds no v3 keys, only members and v2 keys"}
+	case isNewest && logOpensAtNewest(f) && !logOpensAt(f, f.boot.Start.Index, f.log.coversStart):
+		return Finding{start: No, Impact: "it holds no v3 keys, but etcd needs it, since the log does not reach back to an older one"}
+	case !release.NeedsSnapFile(f.version):
+		return Finding{Severity: Warning, EtcdSays: saysNothing, Impact: "it holds no v3 keys, and etcd " + f.version.String() + " does not need it"}
 	}
-	for _, file := range e.s.Snaps {
-		f := unneeded
-		switch {
-		case file.Err == nil:
+	return Finding{Severity: Warning, EtcdSays: saysNothing, Impact: "it holds no v3 keys, and etcd starts without it"}
+}
+
+func damagedSnaps(f *facts) (findings []Finding) {
+	for _, file := range f.snaps {
+		if file.problem == "" {
 			continue
-		case isNewest(file):
-			f = needed
-		case !e.isDataDir():
-			f = Finding{Impact: "it holds no v3 keys, only members and v2 keys"}
 		}
-		f.Code, f.Message = SnapDamaged, "this snapshot cannot be read: "+file.Err.Error()
-		e.addDamage(file.Path, 0, f)
+		finding := withoutSnap(f, f.log != nil && file.Snapshot == f.boot.Newest())
+		finding.Code, finding.File = SnapDamaged, file.path
+		finding.Message = "this snapshot cannot be read: " + file.problem
+		findings = append(findings, finding.asDamage(0))
 	}
-	if !e.isDataDir() {
-		return
+	return findings
+}
+
+func missingSnap(f *facts) []Finding {
+	newest := f.boot.Newest()
+	hasFile := slices.ContainsFunc(f.snaps, func(file snapFacts) bool { return file.Snapshot == newest })
+	if !f.isDataDir() || newest.Index == 0 || hasFile {
+		return nil
 	}
-	if newest.Index > 0 && !slices.ContainsFunc(e.s.Snaps, isNewest) {
-		if needed.Code, needed.Message = SnapMissing, fmt.Sprintf("the log records a snapshot at entry %d, and its file is missing", newest.Index); e.t.Version >= cluster.V37 {
-			needed.Impact = "etcd 3.7 does not need it"
-		}
-		e.addDamage(filepath.Join(e.s.SnapDir, fmt.Sprintf("%016x-%016x.snap", newest.Term, newest.Index)), 0, needed)
+	finding := withoutSnap(f, true)
+	finding.Code, finding.File = SnapMissing, filepath.Join(f.SnapDir, newest.FileName())
+	finding.Message = fmt.Sprintf("the log records a snapshot at entry %d, and its file is missing", newest.Index)
+	return one(finding.asDamage(0))
+}
+
+func logStartsLate(f *facts) []Finding {
+	if logOpensAtNewest(f) {
+		return nil
 	}
-	if !e.logOpensAt(newest.Index) {
-		e.addDamage(e.s.SegmentPath(e.s.Log.Segments[0].Name), 0, Finding{
-			Code: WALSegmentMissing, Message: "the log does not reach back to a snapshot: the segments before this one are missing",
-			Impact: "etcd cannot open the log", EtcdSays: []string{fileNotFound}, start: No,
-		})
-	}
+	return one(Finding{
+		Code: WALSegmentMissing, File: f.log.segments[0], start: No, EtcdSays: []string{fileNotFound},
+		Message: "the log does not reach back to a snapshot: the segments before this one are missing",
+		Impact:  "etcd cannot open the log",
+	}.asDamage(0))
 }

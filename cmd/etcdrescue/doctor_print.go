@@ -1,0 +1,129 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/etcdrescue/etcdrescue/internal/input/backups"
+	"github.com/etcdrescue/etcdrescue/internal/query/doctor"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+)
+
+// diagnosis prints the answers, then the findings, and the cures last: the end of
+// the output is what stays on the screen.
+func (p *printer) diagnosis(d *doctor.Diagnosis, several bool) error {
+	if err := p.backups(d.Backups); err != nil {
+		return err
+	}
+	for _, v := range d.Verdicts {
+		if several {
+			p.line("%s", v.Source)
+		}
+		for _, q := range v.Questions() {
+			p.answer(q.Question, q.Text)
+		}
+		if several {
+			p.line("")
+		}
+	}
+	if d.Quorum != nil {
+		p.answer(doctor.QuorumQuestion, d.Quorum.Text)
+	}
+	p.answer(doctor.RecoverQuestion, d.Recover.Text)
+
+	if d.Count(doctor.Error)+d.Count(doctor.Warning) == 0 {
+		p.line("\nNothing is wrong with the files.")
+	}
+	for rest := d.Findings; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && areAlike(rest[0], rest[n]) {
+			n++
+		}
+		p.findings(rest[:n], several)
+		if next := rest[0].Next; d.IsWorthShowing(next) {
+			p.line("%-*s%s", labelWidth, "  next", next)
+		}
+		rest = rest[n:]
+	}
+	for _, cure := range d.Cures {
+		p.cure(cure)
+	}
+	return nil
+}
+
+// backups prints a table for each folder.
+func (p *printer) backups(rows []doctor.BackupRow) error {
+	var cells [][]string
+	newestGood := "none"
+	for i, row := range rows {
+		keys := "-"
+		if row.State == backups.Good || row.State == backups.Empty {
+			keys = strconv.Itoa(row.Keys)
+		}
+		age := humanize.Time(row.Time)
+		if row.Time.IsZero() {
+			age = "-"
+		} else if row.TimeFrom == doctor.FromFileTime {
+			age += " (file time)"
+		}
+		cells = append(cells, []string{text.Escape(row.File), string(row.State), numberOrDash(row.Revision), keys, age})
+		if row.IsNewestGood {
+			newestGood = text.Escape(row.File)
+		}
+		if i+1 < len(rows) && rows[i+1].Folder == row.Folder {
+			continue
+		}
+		if err := p.table([]string{"BACKUP", "STATE", "REVISION", "KEYS", "TAKEN"}, cells); err != nil {
+			return err
+		}
+		p.line("\nThe newest good backup in %s: %s\n", row.Folder, newestGood)
+		cells, newestGood = nil, "none"
+	}
+	return nil
+}
+
+func (p *printer) answer(question, answer string) { p.hanging(fmt.Sprintf("%-32s", question), answer) }
+
+// areAlike reports whether two findings differ only in place and message.
+func areAlike(a, b doctor.Finding) bool {
+	return a.Code == b.Code && a.Severity == b.Severity && a.Impact == b.Impact && a.Next == b.Next
+}
+
+func (p *printer) findings(alike []doctor.Finding, several bool) {
+	f := alike[0]
+	p.line("\n%s %s", strings.ToUpper(string(f.Severity)), f.Code)
+	for _, each := range alike {
+		where := text.Escape(each.File) + unlessZero(each.Offset, " at offset %d")
+		if several {
+			where += ", in " + each.Source
+		}
+		p.field("  where", where)
+		p.field("  what", each.Message)
+	}
+	p.field("  means", f.Impact)
+	if len(f.EtcdSays) > 0 {
+		quoted := make([]string, len(f.EtcdSays))
+		for i, message := range f.EtcdSays {
+			quoted[i] = strconv.Quote(message)
+		}
+		p.field("  etcd", "says "+strings.Join(quoted, " or "))
+	}
+}
+
+func (p *printer) cure(cure doctor.Cure) {
+	const commandIndent, stepIndent = 2, 7
+	p.paragraph("\n" + cure.Text)
+	for i, step := range cure.Steps {
+		indent := commandIndent
+		if step.Text != "" {
+			p.hanging(fmt.Sprintf("  %d. ", i+1), step.Text)
+			indent = stepIndent
+		}
+		for _, command := range step.Commands {
+			p.command(indent, command)
+		}
+	}
+}

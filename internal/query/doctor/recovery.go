@@ -1,0 +1,191 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/input/distro"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+)
+
+// usualBump is the one that the manuals of etcd and Kubernetes advise for a restore.
+const usualBump = 1_000_000_000
+
+const dropV2 = "--drop-v2"
+
+var bumpFlags = []string{"--bump-revision", strconv.Itoa(usualBump), "--mark-compacted"}
+
+// recovery is what recover would make of all sources together.
+type recovery struct {
+	commands commandLine
+	install  distro.Installation
+	// outDir and outFile are names that are still free.
+	outDir, outFile string
+
+	// refusal is why recover takes none of it, even with consent, or empty.
+	refusal string
+	losses  []loss.Loss
+	// endsEarly means that entries are certainly lost, and not only in doubt.
+	endsEarly bool
+	revision  int64
+	// mayGoBack means that clients may have seen a higher revision.
+	mayGoBack bool
+	// candidates are the members that the survivor could be. With several, recover needs a name.
+	candidates []cluster.Member
+	// overQuota and blockedByV2 mean that etcd would not work on a plain recovery.
+	overQuota, blockedByV2 bool
+}
+
+// recoveryOf asks the view the questions that recover asks it.
+func recoveryOf(ctx context.Context, t *session.View, patients []patient, o Options) (recovery, error) {
+	r := recovery{commands: commandLineOf(t.Sources, o.EtcdVersion).stopped(), install: installationOf(patients), losses: t.Losses}
+	switch {
+	case t.Base == nil:
+		r.refusal = "No: " + t.Losses[0].Message + ". Name a backup or another member's data dir as a source too."
+	case t.Unsupported() != nil:
+		r.refusal = "No: " + t.Unsupported().Error() + "."
+	case t.LastKnownIndex == 0 && len(t.Losses) == 0:
+		r.refusal = "There is nothing to keep. " + session.NeverJoinedAdvice
+	}
+	if r.refusal != "" {
+		return r, nil
+	}
+
+	r.revision = patients[0].keys.revision
+	if len(patients) > 1 {
+		state, err := t.State(ctx)
+		if err != nil {
+			return r, err
+		}
+		r.revision = state.Revision
+	}
+	members, _ := t.Members.At(t.LastKnownIndex)
+	r.endsEarly = t.End < t.LastKnownIndex
+	hasNoLogEnd := t.Log.Last() < t.End
+	r.mayGoBack = len(t.Losses) > 0 || r.endsEarly || hasNoLogEnd || len(members.Voters()) > 1
+	r.candidates = oldIdentity(patients, members.Roster).Candidates("")
+	for _, alarm := range t.Alarms() {
+		r.overQuota = r.overQuota || alarm.Type == noSpaceAlarm
+	}
+	for _, p := range patients {
+		r.blockedByV2 = r.blockedByV2 || slices.ContainsFunc(p.findings, func(f Finding) bool {
+			return f.Severity == Error && slices.Contains(f.recoverFlags, dropV2)
+		})
+	}
+	r.outDir = freeName(outputBeside(t.Sources[0]), "")
+	r.outFile = freeName("snapshot-recovered", ".db") // OpenShift's script looks for snapshot*.db
+	return r, nil
+}
+
+// installationOf trusts the first source that shows a distribution.
+func installationOf(patients []patient) (best distro.Installation) {
+	for _, p := range patients {
+		if best.Name == distro.Plain && (p.install.Name != distro.Plain || p.install.Kubernetes) {
+			best = p.install
+		}
+	}
+	return best
+}
+
+// oldIdentity gives the survivor the identity of the first member, as recover does.
+func oldIdentity(patients []patient, roster cluster.Roster) plan.OldIdentity {
+	for _, p := range patients {
+		if p.Kind == source.DataDir || p.Kind == source.Segment {
+			return plan.OldIdentity{MemberID: p.self, Roster: roster, StoredName: p.folder.storedName}
+		}
+	}
+	return plan.OldIdentity{Roster: roster}
+}
+
+// outputBeside names a folder next to the source, and so on its disk.
+func outputBeside(s *evidence.Source) string {
+	top := cmp.Or(s.Dir, s.Member, s.WALDir)
+	if source.Within(s.Root, top) {
+		top = s.Root
+	}
+	if s.Unpacked || s.File != "" || top == filepath.Dir(top) {
+		return "etcd-recovered"
+	}
+	named := filepath.Clean(s.Arg)
+	if top == s.Root && filepath.IsLocal(named) && filepath.Base(named) == filepath.Base(top) {
+		top = asArgument(named) // the shorter form
+	}
+	return top + "-recovered"
+}
+
+// freeName numbers a name that is taken, since recover overwrites nothing.
+func freeName(stem, extension string) string {
+	name := stem + extension
+	for n := 2; ; n++ {
+		if _, err := os.Lstat(name); err != nil {
+			return name
+		}
+		name = fmt.Sprintf("%s-%d%s", stem, n, extension)
+	}
+}
+
+func (r recovery) needsName() bool { return len(r.candidates) > 1 }
+
+func (r recovery) answer() Answer {
+	if r.refusal != "" {
+		return Answer{No, r.refusal}
+	}
+	if len(r.losses) == 0 {
+		return Answer{Yes, fmt.Sprintf("Yes: all of it, up to revision %d.", r.revision)}
+	}
+	lead := "Not provably"
+	if r.endsEarly {
+		lead = "No"
+	}
+	lead += ": " + r.losses[0].Message
+	if len(r.losses) > 1 {
+		lead += fmt.Sprintf(" (and %d more, which the plan lists)", len(r.losses)-1)
+	}
+	const fill = "A backup or another member's data dir, named as a source too, may fill the gap."
+	return Answer{Lossy, fmt.Sprintf("%s. With --accept-loss it reaches revision %d. %s", lead, r.revision, fill)}
+}
+
+// command returns the line that recovers, or "" if none does. It never gives
+// consent: without that, recover prints the whole loss.
+//
+// Where a name is needed the line ends with a bare --name, so that it cannot run
+// until the user has chosen. Any placeholder would be taken for a name.
+func (r recovery) command(extra ...string) string {
+	if r.refusal != "" {
+		return ""
+	}
+	var flags []string
+	if r.install.Kubernetes && r.mayGoBack {
+		flags = bumpFlags
+	}
+	if len(extra) > 0 && slices.Contains(flags, extra[0]) {
+		extra = nil
+	}
+	if r.install.PrefersExport() && len(extra) == 0 {
+		if r.overQuota {
+			flags = slices.Concat(flags, []string{"--compact"})
+		}
+		return r.commands.with("export", slices.Concat([]string{"--out", r.outFile}, flags)...)
+	}
+	words := slices.Concat([]string{"--out", r.outDir}, flags, extra)
+	if r.overQuota {
+		words = append(words, "--compact", "--defrag")
+	}
+	if r.blockedByV2 && !slices.Contains(words, dropV2) {
+		words = append(words, dropV2)
+	}
+	if r.needsName() {
+		words = append(words, "--name")
+	}
+	return r.commands.with("recover", words...)
+}
