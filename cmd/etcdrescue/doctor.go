@@ -11,13 +11,16 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/input/quorum"
 	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	"github.com/etcdrescue/etcdrescue/internal/kube/objects"
 	"github.com/etcdrescue/etcdrescue/internal/query/doctor"
 )
 
 type doctorFlags struct {
-	strict bool
-	limits doctor.Limits
-	client clientv3.ConfigSpec
+	strict     bool
+	limits     doctor.Limits
+	client     clientv3.ConfigSpec
+	decodeAll  bool
+	encryption encryptionFlag
 }
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -68,12 +71,18 @@ gives only the cure that fits. A folder of backups gets a row for each.`,
 		return nil
 	})
 	flags.IntVar(&f.limits.MinKeys, "min-keys", 0, "the newest good backup must hold at least `N` keys")
+	flags.BoolVar(&f.decodeAll, "decode", false, "decode every Kubernetes object, also in a large db")
+	f.encryption.addFlag(c)
 	addClientFlags(c, &f.client, "ask the members at these `URLs` whether they have a quorum")
 	return c
 }
 
 func (a *app) examine(ctx context.Context, r *session.Session, f *doctorFlags) error {
 	options := doctor.Options{EtcdVersion: a.reading.EtcdVersion, Limits: f.limits}
+	options.Kube.Decode, options.Kube.DecodeAll = objects.Check, f.decodeAll
+	if f.encryption.config != nil {
+		options.Kube.Keyring = f.encryption.config
+	}
 	if len(f.client.Endpoints) > 0 {
 		// Without an answer, the files are still worth a diagnosis.
 		options.Running, options.RunningError = quorum.Ask(ctx, &f.client)

@@ -37,21 +37,34 @@ func (p *printer) diagnosis(d *doctor.Diagnosis, several bool) error {
 	if d.Count(doctor.Error)+d.Count(doctor.Warning) == 0 {
 		p.line("\nNothing is wrong with the files.")
 	}
-	for rest := d.Findings; len(rest) > 0; {
-		n := 1
-		for n < len(rest) && areAlike(rest[0], rest[n]) {
-			n++
-		}
-		p.findings(rest[:n], several)
-		if next := rest[0].Next; d.IsWorthShowing(next) {
-			p.line("%-*s%s", labelWidth, "  next", next)
-		}
-		rest = rest[n:]
-	}
+	p.allFindings(d, several)
 	for _, cure := range d.Cures {
 		p.cure(cure)
 	}
 	return nil
+}
+
+// allFindings keeps to a few of each code, since a lost key can make thousands.
+func (p *printer) allFindings(d *doctor.Diagnosis, several bool) {
+	const mostOfACode = 5
+	shown := map[doctor.Code]int{}
+	for rest := d.Findings; len(rest) > 0; {
+		first, n := rest[0], 1
+		isShown := shown[first.Code] < mostOfACode
+		for n < len(rest) && (areAlike(first, rest[n]) || !isShown && rest[n].Code == first.Code) {
+			n++
+		}
+		shown[first.Code]++
+		if isShown {
+			p.findings(rest[:n], several)
+		} else {
+			p.line("\n%s %s: %d more; -w json lists them all", strings.ToUpper(string(first.Severity)), first.Code, n)
+		}
+		if isShown && d.IsWorthShowing(first.Next) {
+			p.line("%-*s%s", labelWidth, "  next", first.Next)
+		}
+		rest = rest[n:]
+	}
 }
 
 // backups prints a table for each folder.

@@ -95,6 +95,13 @@ const (
 	ManyLeases        Code = "many-leases"
 	AuthEnabled       Code = "auth-enabled"
 	ClusterNewborn    Code = "cluster-newborn"
+
+	ObjectUndecodable     Code = "object-undecodable"
+	ObjectKeyLost         Code = "object-key-lost"
+	EncryptionConfigWrong Code = "encryption-config-wrong"
+	ObjectsNotDecoded     Code = "objects-not-decoded"
+	NamespaceDeleted      Code = "namespace-deleted"
+	CRDDeleted            Code = "crd-deleted"
 )
 
 // Where a message of etcd's has a number in the middle, these are a part without it.

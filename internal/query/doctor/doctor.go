@@ -34,6 +34,7 @@ type Options struct {
 	// EtcdctlFlags are those with which etcdctl reaches the endpoints, but for a password.
 	EtcdctlFlags []string
 	Limits       Limits
+	Kube         KubeOptions
 	// Now is the time from which ages count. The default is the present.
 	Now time.Time
 }
@@ -93,6 +94,7 @@ func ExamineWith(ctx context.Context, r *session.Session, o Options) (*Diagnosis
 			return nil, nil, err
 		}
 	}
+	d.checkKubernetes(s)
 	d.prescribe(s)
 	if o.RunningError != nil {
 		d.Quorum = &Answer{Maybe, "Not known: " + o.RunningError.Error() + "."}

@@ -41,6 +41,7 @@ type facts struct {
 	members memberFacts
 	alarms  []db.Alarm
 	keys    keyFacts
+	kube    kubeFacts
 	folder  folderFacts
 
 	// takenAt is when a backup was taken, and takenFrom what shows that.

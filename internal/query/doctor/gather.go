@@ -49,6 +49,7 @@ func gather(ctx context.Context, r *session.Session, s *evidence.Source, o Optio
 		return foreignFacts(s, o), nil, nil
 	}
 	e := &exam{s: s, scan: newScan(s.Kind == source.Backup)}
+	e.scan.kube = newKubeScan(s, o.Kube)
 	var err error
 	e.t, err = r.View(ctx, session.Options{Depth: session.Every, Observer: e.scan}, s)
 	if err != nil {
@@ -65,6 +66,12 @@ func gather(ctx context.Context, r *session.Session, s *evidence.Source, o Optio
 	f.keys, err = e.keyFacts(ctx)
 	if err != nil {
 		return nil, nil, err
+	}
+	if f.keys.known {
+		f.kube, err = e.scan.kube.facts(ctx, e.t, f.keys.compacted)
+		if err != nil {
+			return nil, nil, err
+		}
 	}
 	f.log, err = e.logFacts(ctx, choice)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 type scan struct {
 	signs        kube.Signs
 	hasWorkloads bool
+	kube         kubeScan
 
 	currentDelete, largestDelete deletion
 
@@ -31,7 +32,12 @@ func newScan(isBackup bool) *scan {
 }
 
 // Start forgets all records so far.
-func (s *scan) Start(int64) { *s = *newScan(s.liveKeys != nil) }
+func (s *scan) Start(int64) {
+	fresh := newScan(s.liveKeys != nil)
+	fresh.kube = s.kube
+	fresh.kube.start()
+	*s = *fresh
+}
 
 // Visit takes the next record.
 func (s *scan) Visit(r *db.Record) {
@@ -39,6 +45,7 @@ func (s *scan) Visit(r *db.Record) {
 		return
 	}
 	s.signs.See(r.Key, r.Value)
+	s.kube.visit(r)
 	s.hasWorkloads = s.hasWorkloads || isWorkload(r.Key)
 	if s.liveKeys != nil {
 		s.countKey(r)

@@ -1,0 +1,321 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/kube"
+	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
+	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	"github.com/etcdrescue/etcdrescue/internal/kube/readable"
+	"github.com/etcdrescue/etcdrescue/internal/kube/times"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// KubeOptions bring in what needs Kubernetes' own packages. With the zero value, only
+// the framing of objects is checked.
+type KubeOptions struct {
+	readable.Options
+	// DecodeAll decodes the objects of a db of any size.
+	DecodeAll bool
+}
+
+// largestDecoded is the size up to which a db's objects are all decoded without being
+// asked. That takes up to about a second.
+const largestDecoded = 64 << 20
+
+// kubeScan is the part of the one scan that looks at Kubernetes' objects.
+type kubeScan struct {
+	objects   readable.Scan
+	deletions cascade.Finder
+	// isTooLarge means that decoding was left out for its cost.
+	isTooLarge bool
+}
+
+func newKubeScan(s *evidence.Source, o KubeOptions) kubeScan {
+	k := kubeScan{objects: readable.Scan{Options: o.Options}}
+	if o.Decode != nil && !o.DecodeAll && s.DB != nil && s.DB.Size > largestDecoded {
+		k.objects.Decode, k.isTooLarge = nil, true
+	}
+	return k
+}
+
+func (k *kubeScan) start() {
+	k.objects.Start()
+	k.deletions = cascade.Finder{}
+}
+
+func (k *kubeScan) visit(r *db.Record) {
+	if kube.IsKey(r.Key) {
+		k.objects.Visit(r)
+		k.deletions.Visit(r.Key, r.Main, k.openRoot(r.Key, r.Value), r.Deleted)
+	}
+}
+
+// openRoot decrypts a namespace or a CRD, if there is a key for it.
+func (k *kubeScan) openRoot(key, value []byte) []byte {
+	if k.objects.Keyring == nil {
+		return value
+	}
+	if _, isRoot := cascade.RootOf(key); !isRoot {
+		return value
+	}
+	return k.objects.Keyring.Content(key, value)
+}
+
+// kubeFacts is what an API server would meet in the data.
+type kubeFacts struct {
+	faults []readable.Fault
+	// openedAny means that the encryption configuration opens at least one value.
+	openedAny bool
+	// notDecoded means that the db was too large for more than a check of the framing.
+	notDecoded bool
+	// deleted holds the last deletion of each namespace and CRD, the newest first.
+	deleted []deletedRoot
+}
+
+type deletedRoot struct {
+	cascade.Deletion
+	// when follows "deleted", and is empty if nothing shows the time.
+	when string
+	// isCompacted means that the db no longer has the objects as they were before.
+	isCompacted bool
+}
+
+func (k *kubeScan) facts(ctx context.Context, view *session.View, compacted int64) (kubeFacts, error) {
+	facts := kubeFacts{faults: k.objects.Faults(), openedAny: k.objects.OpenedAny()}
+	if !k.objects.IsAPIServerData() {
+		return facts, nil
+	}
+	facts.notDecoded = k.isTooLarge
+	for _, d := range k.deletions.Deletions() {
+		facts.deleted = append(facts.deleted, deletedRoot{Deletion: d, isCompacted: compacted > 0 && d.Began <= compacted})
+	}
+	if compacted > 0 {
+		logged, err := k.deletionsInLog(ctx, view)
+		if err != nil {
+			return facts, err
+		}
+		facts.deleted = withLogged(facts.deleted, logged)
+	}
+	facts.deleted = lastOfEach(facts.deleted)
+	return facts, addTimes(ctx, view, facts.deleted)
+}
+
+// deletionsInLog finds what compaction has removed from the db. Their numbers are
+// raft indexes, and not revisions.
+func (k *kubeScan) deletionsInLog(ctx context.Context, view *session.View) ([]cascade.Deletion, error) {
+	var finder cascade.Finder
+	entries := view.Log.Between(view.Log.Since(view.End), view.End)
+	err := entries(ctx, wal.Kinds(wal.Put, wal.DeleteRange, wal.Txn), func(e *wal.Entry) error {
+		request.Ops(e, func(op *request.Op) {
+			switch {
+			case op.Verb == request.Put:
+				finder.Visit(op.Key, int64(e.Index), k.openRoot(op.Key, op.Value), false)
+			case op.Verb == request.Delete && len(op.End) == 0:
+				finder.Visit(op.Key, int64(e.Index), nil, true)
+			}
+		})
+		return nil
+	})
+	return finder.Deletions(), err
+}
+
+// withLogged adds the deletions that only the log has, and completes those whose
+// beginning is compacted. The log also holds writes that failed, so the db has the
+// last word on whether a deletion has ended.
+func withLogged(stored []deletedRoot, logged []cascade.Deletion) []deletedRoot {
+	var older []deletedRoot
+	for _, d := range logged {
+		i := slices.IndexFunc(stored, func(s deletedRoot) bool {
+			return s.Root == d.Root && (s.Time.IsZero() || s.Time.Equal(d.Time))
+		})
+		switch {
+		case i >= 0 && stored[i].isCompacted:
+			stored[i].Time = d.Time
+		case i < 0 && d.Ended != 0:
+			older = append(older, deletedRoot{Deletion: d, isCompacted: true})
+		}
+	}
+	return append(older, stored...)
+}
+
+// lastOfEach takes deletions from the oldest, and returns them from the newest.
+func lastOfEach(all []deletedRoot) (last []deletedRoot) {
+	seen := map[cascade.Root]bool{}
+	for _, d := range slices.Backward(all) {
+		if !seen[d.Root] {
+			last = append(last, d)
+		}
+		seen[d.Root] = true
+	}
+	return last
+}
+
+// addTimes reads the cluster's clock only for a deletion that has no time of its own,
+// since that takes a second scan.
+func addTimes(ctx context.Context, view *session.View, deleted []deletedRoot) error {
+	var timeline *clock.Timeline
+	for i, d := range deleted {
+		if !d.Time.IsZero() {
+			deleted[i].when = "at " + clock.Format(d.Time)
+			continue
+		}
+		if d.isCompacted {
+			continue
+		}
+		if timeline == nil {
+			var err error
+			timeline, err = times.Read(ctx, view)
+			if errors.Is(err, clock.ErrNoClock) {
+				continue
+			}
+			if err != nil {
+				return err
+			}
+		}
+		deleted[i].when = timeline.Of(cmp.Or(d.Began, d.Ended)).String()
+	}
+	return nil
+}
+
+// checkKubernetes reports on the freshest source only. The others hold the same
+// objects or older ones, and one command removes a key from all members.
+func (d *Diagnosis) checkKubernetes(s situation) {
+	if len(s.patients) == 0 {
+		return
+	}
+	freshest := slices.MaxFunc(s.patients, func(a, b patient) int { return cmp.Compare(a.keys.revision, b.keys.revision) })
+	cluster := s.targetOf(s.clusterID(), s.patients)
+	run := kubeCommands{
+		etcdctl:    func(args ...string) string { return cluster.etcdctl(nil, args...) },
+		etcdrescue: s.commands.with,
+		hasBackup:  slices.ContainsFunc(s.patients, func(p patient) bool { return p.Kind == source.Backup && p.facts != freshest.facts }),
+	}
+	for _, f := range freshest.kube.findings(run) {
+		f.Source, f.File = freshest.Label, freshest.Rel(freshest.dbPath)
+		d.Findings = append(d.Findings, f)
+	}
+}
+
+// kubeCommands makes the lines that the findings print.
+type kubeCommands struct {
+	// hasBackup means that an older backup is among the sources.
+	hasBackup bool
+
+	etcdctl func(args ...string) string
+	// etcdrescue runs a command on all sources.
+	etcdrescue func(command string, args ...string) string
+}
+
+func (k kubeFacts) findings(run kubeCommands) (all []Finding) {
+	all = append(all, k.misconfigured(run)...)
+	for _, fault := range k.faults {
+		if fault.Cause != readable.Misconfigured {
+			all = append(all, k.unreadable(fault, run))
+		}
+	}
+	for _, d := range k.deleted {
+		all = append(all, d.finding(run))
+	}
+	if k.notDecoded {
+		all = append(all, Finding{
+			Code: ObjectsNotDecoded, Severity: Info, Next: run.etcdrescue("doctor", "--decode"),
+			Message: "the db is larger than " + text.Size(largestDecoded) + ", so its Kubernetes objects got only a quick check",
+			Impact:  "damage deep inside an object is not seen. If the API server does not become ready, have every object decoded",
+		})
+	}
+	return all
+}
+
+func resourceOf(key string) string {
+	path, _ := kube.Parse([]byte(key))
+	return text.Escape(path.AppendResource(nil))
+}
+
+// cannotList says what one unreadable object does to the API server.
+func cannotList(key string) string {
+	impact := "the API server cannot list " + resourceOf(key)
+	path, _ := kube.Parse([]byte(key))
+	if path.Group == nil && !kube.IsEvent([]byte(key)) {
+		return impact + ", and may never become ready"
+	}
+	return impact
+}
+
+func (k kubeFacts) unreadable(fault readable.Fault, run kubeCommands) Finding {
+	f := Finding{Severity: Error, Next: run.etcdctl("del", fault.Key)}
+	object := fmt.Sprintf("%s, written at revision %d,", text.Escape(fault.Key), fault.Revision)
+	if fault.Cause == readable.Undecodable {
+		f.Code, f.Message = ObjectUndecodable, object+" does not decode: "+fault.Reason
+		f.Impact = cannotList(fault.Key) + ". Remove the key from the running etcd, and make the object again"
+		return f
+	}
+	f.Code, f.Message = ObjectKeyLost, object+" does not decrypt: "+fault.Reason
+	f.Impact = cannotList(fault.Key) + ". Add its key to the configuration. Remove the object only if that key is lost for good"
+	if !k.openedAny {
+		f.Impact += ". The configuration opens no object at all, so first check that it is this cluster's"
+	}
+	return f
+}
+
+// misconfigured gives one finding for each resource, and removes nothing.
+func (k kubeFacts) misconfigured(run kubeCommands) (all []Finding) {
+	var firsts []readable.Fault
+	counts := map[string]int{}
+	for _, fault := range k.faults {
+		if fault.Cause != readable.Misconfigured {
+			continue
+		}
+		resource := resourceOf(fault.Key)
+		if counts[resource] == 0 {
+			firsts = append(firsts, fault)
+		}
+		counts[resource]++
+	}
+	for _, first := range firsts {
+		count := text.Count(counts[resourceOf(first.Key)], "object")
+		all = append(all, Finding{
+			Code: EncryptionConfigWrong, Severity: Error,
+			Message: fmt.Sprintf("the encryption configuration refuses %s, such as %s: %s", count, text.Escape(first.Key), first.Reason),
+			Impact:  cannotList(first.Key) + ". The data is sound, so correct the configuration, and check it again",
+			Next:    run.etcdrescue("doctor") + " --encryption-config <corrected-file>",
+		})
+	}
+	return all
+}
+
+// finding is only a note, since most deletions are meant.
+func (d deletedRoot) finding(run kubeCommands) Finding {
+	f := Finding{Code: NamespaceDeleted, Severity: Info, Next: run.etcdrescue("undelete", "--"+string(d.Kind), d.Name)}
+	f.Message = "the namespace " + text.Escape(d.Name) + " was deleted"
+	if d.Kind == cascade.CRD {
+		f.Code, f.Message = CRDDeleted, "the CRD "+text.Escape(d.Name)+" was deleted"
+	}
+	if d.when != "" {
+		f.Message += " " + d.when
+	}
+	if d.Objects > 0 && !d.isCompacted { // the log also holds deletions that failed
+		f.Message += ", with " + text.Count(d.Objects, "object")
+	}
+	switch {
+	case d.Ended == 0:
+		f.Message += "; it is still Terminating"
+	case d.Remade:
+		f.Message += "; one of that name has been made since"
+	}
+	f.Impact = "if that was an accident, undelete shows what can come back, and with --endpoints puts it back"
+	if d.isCompacted && !run.hasBackup {
+		f.Impact += ". The db has been compacted since, so name a backup from before as a source too"
+	}
+	return f
+}

@@ -1,0 +1,64 @@
+package doctor
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// kubeFindingsOf scans records of the form KEY=VALUE, or KEY for a deletion.
+func kubeFindingsOf(t *testing.T, dbSize int64, o KubeOptions, records ...string) []Finding {
+	k := newKubeScan(&evidence.Source{DB: &evidence.DB{File: &db.File{Size: dbSize}}}, o)
+	for i, record := range records {
+		key, value, isPut := strings.Cut(record, "=")
+		k.visit(&db.Record{Revision: db.Revision{Main: int64(i + 2)}, Key: []byte(key), Value: []byte(value), Deleted: !isPut})
+	}
+	facts, err := k.facts(t.Context(), nil, 0) // nothing is compacted, and every deletion has its time
+	if err != nil {
+		t.Fatal(err)
+	}
+	etcdctl := func(args ...string) string { return "etcdctl " + text.Command(args...) }
+	return facts.findings(kubeCommands{etcdctl: etcdctl, etcdrescue: commandLine{sources: []string{"dir"}}.with})
+}
+
+func TestKubernetesRulesKnowOpenShiftsPrefixes(t *testing.T) {
+	const live, dying = `={"metadata":{"uid":"1"}}`, `={"metadata":{"uid":"1","deletionTimestamp":"2026-03-01T02:10:00Z"}}`
+	const crd = "/kubernetes.io/apiextensions.k8s.io/customresourcedefinitions/widgets.example.com"
+	var got []string
+	for _, f := range kubeFindingsOf(t, 0, KubeOptions{},
+		"/kubernetes.io/namespaces/shop"+live, "/openshift.io/routes/shop/web"+live, crd+live,
+		"/kubernetes.io/namespaces/shop"+dying, "/openshift.io/routes/shop/web", "/kubernetes.io/namespaces/shop",
+		crd+dying, "/openshift.io/routes/blog/$(reboot)=garbage",
+	) {
+		_, end, _ := strings.Cut(f.Message, ":00 ") // the time is printed in the local zone
+		got = append(got, string(f.Code)+" "+f.Next+" "+strings.TrimLeft(end, "+-:0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
+	}
+	want := []string{
+		`object-undecodable etcdctl del /openshift.io/routes/blog/\$\(reboot\) `,
+		"crd-deleted etcdrescue undelete dir --crd widgets.example.com ; it is still Terminating",
+		"namespace-deleted etcdrescue undelete dir --namespace shop , with 1 object",
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got\n%s", strings.Join(got, "\n"))
+	}
+}
+
+func TestALargeDBSaysThatItWasNotDecoded(t *testing.T) {
+	for _, c := range []struct {
+		size               int64
+		decodeAll, decodes bool
+	}{{largestDecoded, false, true}, {largestDecoded + 1, false, false}, {largestDecoded + 1, true, true}} {
+		decoded := false
+		o := KubeOptions{DecodeAll: c.decodeAll}
+		o.Decode = func([]byte) error { decoded = true; return nil }
+		findings := kubeFindingsOf(t, c.size, o, "/registry/pods/shop/web={}")
+		saysSo := len(findings) == 1 && findings[0].Code == ObjectsNotDecoded
+		if decoded != c.decodes || saysSo == c.decodes {
+			t.Errorf("%+v: decoded %t, with %v", c, decoded, findings)
+		}
+	}
+}
