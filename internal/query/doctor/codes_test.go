@@ -1,11 +1,14 @@
 package doctor
 
 import (
+	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 )
 
 func matchesIn(t *testing.T, path, pattern string) (found []string) {
@@ -24,6 +27,20 @@ func TestTheManualListsExactlyTheCodes(t *testing.T) {
 	for _, code := range matchesIn(t, "../../../docs/runbook.md", codeInDocs) {
 		if !slices.Contains(codes, code) {
 			t.Errorf("the runbook names %s, which is no code", code)
+		}
+	}
+}
+
+// People reach the runbook by searching for the message that they have.
+func TestTheRunbookHasEachMessageOfEtcd(t *testing.T) {
+	runbook := string(fixtures.Read(t, "../../../docs/runbook.md"))
+	messages := slices.Concat(slices.Collect(maps.Values(etcdSays))...)
+	for _, v := range release.Supported {
+		messages = append(messages, release.DowngradeRefusal(v))
+	}
+	for _, message := range messages {
+		if !strings.Contains(runbook, message) {
+			t.Errorf("the runbook lacks %q", message)
 		}
 	}
 }
