@@ -33,7 +33,7 @@ them all in one run.`,
 				if err := r.NeedData(); err != nil {
 					return err
 				}
-				result, err := redact.Write(c.Context(), r.Sources, options)
+				result, err := redact.Write(c.Context(), r, options)
 				if err != nil {
 					return err
 				}

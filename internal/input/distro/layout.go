@@ -31,6 +31,10 @@ var dataDirSetting = regexp.MustCompile(`(?m)^data-dir: "?(/[^"\n]*)"?$`)
 
 // Look reads the layout. A file that cannot be read counts as absent.
 func Look(s source.Source) Layout {
+	if s.File != "" && s.Unpacked { // k3s zips its snapshots, and the zip's place is what tells
+		archive, _ := filepath.Abs(s.Arg)
+		return Layout{Path: archive}
+	}
 	if s.Dir == "" {
 		return Layout{Path: s.File + s.Member, Unpacked: s.Unpacked}
 	}

@@ -106,19 +106,27 @@ func (l *layout) addFiles(s *evidence.Source, place func(folder, name string) st
 		if snapshot.Size > snap.MaxSize {
 			l.addZeros(path, snapshot.Size)
 		} else {
-			l.addSmall(path, snapshot.Path, snapshot.Size, l.snapFile)
+			l.addSnap(path, snapshot)
 		}
 	}
 }
 
-func (l *layout) addSmall(path, from string, size int64, hide func([]byte) []byte) {
+func (l *layout) addSnap(path string, snapshot evidence.Snap) {
+	l.files = append(l.files, fileCopy{path, snapshot.Size, func(_ context.Context, out io.Writer) (int64, error) {
+		_, err := out.Write(l.snapFile(l.readAt(snapshot.Data, 0, snapshot.Size)))
+		return 0, err
+	}})
+}
+
+// addNameFile adds the file in which k3s and RKE2 keep the member's name.
+func (l *layout) addNameFile(path, from string, size int64) {
 	l.files = append(l.files, fileCopy{path, size, func(_ context.Context, out io.Writer) (int64, error) {
-		original, err := os.Open(from)
+		content, err := os.ReadFile(from)
 		if err != nil {
 			return 0, err
 		}
-		defer original.Close()
-		_, err = out.Write(hide(l.readAt(original, 0, size)))
+		l.name(bytes.TrimSpace(content))
+		_, err = out.Write(content)
 		return 0, err
 	}})
 }
@@ -136,7 +144,7 @@ var leftovers = map[string]*regexp.Regexp{
 
 // addOthers goes through the rest of a data dir.
 func (l *layout) addOthers(s source.Source, root string) error {
-	handled, err := evidence.Files(s)
+	handled, err := s.Files()
 	if err != nil {
 		return err
 	}
@@ -178,10 +186,7 @@ func (l *layout) addOther(path, root, folder string) bool {
 	case folder == "." && name == source.TombstoneFile:
 		l.addZeros(filepath.Join(root, name), info.Size())
 	case folder == "." && name == source.NameFile && info.Size() <= longestName:
-		l.addSmall(filepath.Join(root, name), path, info.Size(), func(content []byte) []byte {
-			l.name(bytes.TrimSpace(content))
-			return content
-		})
+		l.addNameFile(filepath.Join(root, name), path, info.Size())
 	default:
 		return false
 	}

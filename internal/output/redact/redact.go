@@ -10,6 +10,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
@@ -52,8 +53,9 @@ type Result struct {
 
 // Write redacts the sources under one key, so that their copies can be compared,
 // and forgets the key. The output appears whole or not at all.
-func Write(ctx context.Context, sources []*evidence.Source, options Options) (*Result, error) {
-	out, err := chooseOutput(options.Out, pathsOf(sources))
+func Write(ctx context.Context, r *session.Session, options Options) (*Result, error) {
+	sources := r.Sources
+	out, err := chooseOutput(options.Out, r.Paths())
 	if err != nil {
 		return nil, err
 	}
@@ -80,13 +82,6 @@ func Write(ctx context.Context, sources []*evidence.Source, options Options) (*R
 		Out: options.Out, Copies: l.copies, Counts: m.counts, Zeroed: l.zeroed, LeftOut: l.leftOut,
 		Readable: m.readable(), Warnings: m.warnings(sources),
 	}, nil
-}
-
-func pathsOf(sources []*evidence.Source) (paths []string) {
-	for _, s := range sources {
-		paths = append(paths, s.Arg, s.File, s.Dir, s.Member, s.WALDir, s.SnapDir)
-	}
-	return paths
 }
 
 // learnOrders makes a copy to nowhere, since a replacement that keeps order

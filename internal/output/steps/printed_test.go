@@ -30,7 +30,7 @@ func newTerminal(t *testing.T, server *fixtures.Server) *terminal {
 		"etcdrescue": fixtures.Tool(t),
 		"etcd":       fixtures.Etcd(t, server.Version),
 		"etcdutl":    fixtures.Etcdutl(t, server.Version),
-		"etcdctl":    fixtures.Etcdutl(t, cluster.V34), // the only etcdctl that is built
+		"etcdctl":    fixtures.Etcdctl(t),
 	} {
 		fixtures.Check(t, os.Symlink(program, filepath.Join(bin, name)))
 	}
