@@ -83,7 +83,11 @@ func (a *app) changesSince(ctx context.Context, sources []string, f diffFlags) e
 }
 
 func (a *app) changesBetween(ctx context.Context, oldSource, newSource string, f diffFlags) error {
+	// --wal-dir is the newer source's. It would roll an older backup forward to the same keys.
+	walDir := a.reading.WALDir
+	a.reading.WALDir = ""
 	return a.readKeys(ctx, []string{oldSource}, nil, func(older *session.View) error {
+		a.reading.WALDir = walDir
 		return a.readKeys(ctx, []string{newSource}, nil, func(newer *session.View) error {
 			changes, err := diff.Between(ctx, older, newer, f.selection())
 			if err != nil {
@@ -118,5 +122,5 @@ func (a *app) printChanges(changes *diff.Changes, limit uint32) error {
 	if err := a.conclude(summary); err != nil {
 		return err
 	}
-	return a.incomplete(changes.Missing...)
+	return a.incomplete(shorten(changes.Missing)...)
 }

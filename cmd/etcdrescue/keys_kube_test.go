@@ -125,7 +125,7 @@ func (k accidents) testChanges(t *testing.T) {
 	}
 	taken := decodeJSON[struct{ Header struct{ Revision int64 } }](execute(t, "get", k.Backup, "key", "-w", "json")).Header.Revision
 	sinceBackup := changes(k.Dir, "--from-revision", decimal(taken))
-	if got := changes(k.Backup, k.Compacted, "--changes"); !slices.Equal(got, sinceBackup) {
+	if got := changes(k.Backup, k.Compacted, "--changes", "--wal-dir", filepath.Dir(fixtures.Segments(k.Compacted)[0])); !slices.Equal(got, sinceBackup) {
 		t.Errorf("since the backup:\n%v, want\n%v", got, sinceBackup)
 	}
 	folder := t.TempDir()
