@@ -134,17 +134,3 @@ func Find(ctx context.Context, view *session.View, when time.Time) (clock.Moment
 	}
 	return timeline.At(when)
 }
-
-// Newest returns the last time in a store, which for a backup is when it was
-// taken. It fails with clock.ErrNoClock.
-func Newest(ctx context.Context, s *store.Store) (time.Time, error) {
-	var readings clock.Readings
-	if err := readStore(ctx, s, &readings); err != nil {
-		return time.Time{}, err
-	}
-	timeline, err := readings.Timeline()
-	if err != nil {
-		return time.Time{}, err
-	}
-	return timeline.Newest(), nil
-}
