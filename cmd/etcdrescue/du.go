@@ -72,7 +72,7 @@ func (a *app) duCommand() *cobra.Command {
 				} else {
 					a.out.spaceUsed(report, g)
 				}
-				return errors.Join(err, a.incomplete(t.Missing(0)...))
+				return errors.Join(err, a.incomplete(shorten(t.Missing(0))...))
 			})
 		},
 	}

@@ -143,7 +143,7 @@ func (a *app) get(c *cobra.Command, t *session.View, answer *keys.Answer, f getF
 	if err != nil {
 		return err
 	}
-	return a.incomplete(append(answer.Missing, reply.values.missing()...)...)
+	return a.incomplete(append(shorten(answer.Missing), reply.values.missing()...)...)
 }
 
 // getReply prints keys one at a time, since their values may not fit in memory.

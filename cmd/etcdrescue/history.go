@@ -128,7 +128,7 @@ func (a *app) history(ctx context.Context, h *keys.History, bounds clock.Bounds,
 	if err := a.concludeHistory(h, listed); err != nil {
 		return err
 	}
-	return a.incomplete(append(h.Missing(), values.missing()...)...)
+	return a.incomplete(append(shorten(h.Missing()), values.missing()...)...)
 }
 
 func (a *app) concludeHistory(h *keys.History, listed int) error {

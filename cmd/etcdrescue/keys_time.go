@@ -55,7 +55,7 @@ func (a *app) revisionAt(ctx context.Context, t *session.View, when time.Time, e
 
 // explainRevision adds the likely cause, or the next step, to a refused revision.
 func (a *app) explainRevision(t *session.View, err error) error {
-	missing := t.Missing(0)
+	missing := shorten(t.Missing(0))
 	switch {
 	case errors.Is(err, keys.ErrFuture) && len(missing) > 0:
 		return a.incomplete(append(missing, err.Error())...)
