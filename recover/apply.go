@@ -2,7 +2,6 @@ package recover
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -114,7 +113,7 @@ func (w *work) build(ctx context.Context, steps *disk.Steps, dir, walDir string)
 // recheck fails if the sources have changed. That is then the likely cause of an
 // earlier failure too, and the one to report.
 func (w *work) recheck(ctx context.Context, steps *disk.Steps) {
-	steps.Do("checking the sources again", func() error { return errors.Join(ctx.Err(), w.reading.Err()) })
+	steps.Do("checking the sources again", ctx.Err)
 	for _, s := range w.timeline.Sources {
 		if err := s.CheckUnchanged(); err != nil {
 			steps.Err = err

@@ -110,4 +110,4 @@ func (o Options) accepts(code string) bool {
 }
 
 // dropsFreePages reports whether the options ask for a smaller db, which no copy is.
-func (o Options) dropsFreePages() bool { return o.Defrag || o.Compact || o.MarkCompacted }
+func (o Options) dropsFreePages() bool { return o.Defrag || o.Compact }

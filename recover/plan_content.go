@@ -3,6 +3,7 @@ package recover
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
@@ -17,12 +18,13 @@ func (w *work) planContent(state *replay.Result, isOffline, isSnapshot bool) {
 	t := w.cut
 	w.member.CurrentTerm = highestTerm(t)
 	w.isDisputed = len(state.Caveats) > 0
-	w.final = w.dataAt(t.End, reshape(state.Store, w.options))
+	bump := bumpMarkers(state.Revision, w.options)
+	w.final = w.dataAt(t.End, reshape(state.With(bump), w.options))
 	w.final.ClusterVersion = latestClusterVersion(t, state.Store)
 
 	var added []store.Ref
 	if isOffline {
-		w.member.Data, added = w.final, state.Added
+		w.member.Data, added = w.final, slices.Concat(state.Added, bump)
 	} else {
 		w.member.Data = w.dataAt(t.Base.Index, t.Base.Store)
 		// The entries that set it are not carried.
@@ -73,12 +75,17 @@ func latestClusterVersion(t *session.View, s *store.Store) string {
 	return stored
 }
 
-// reshape bumps, compacts and switches auth off.
+// bumpMarkers returns the record that raises the revision, if the options ask for that.
+func bumpMarkers(revision int64, o Options) []store.Ref {
+	if o.BumpRevision == 0 {
+		return nil
+	}
+	return []store.Ref{store.Marker(db.Revision{Main: revision + int64(o.BumpRevision)})}
+}
+
+// reshape compacts, and switches auth off.
 func reshape(s *store.Store, o Options) *store.Store {
 	s = s.Clone()
-	if o.BumpRevision > 0 {
-		s = s.With([]store.Ref{store.Marker(db.Revision{Main: s.Revision + int64(o.BumpRevision)})})
-	}
 	if o.MarkCompacted || o.Compact && s.Revision > 1 {
 		s.Compacted = s.Revision
 	}

@@ -109,9 +109,8 @@ func cloneMember(m cluster.Member) cluster.Member {
 // planAlarms clears all but the member's own NOSPACE, whose cause is still there.
 func (p *Plan) planAlarms() {
 	w := p.work
-	makesRoom := w.options.Compact || w.options.Defrag
 	for _, alarm := range w.cut.Alarms() {
-		if alarm.Member == w.member.ID && alarm.Type == "NOSPACE" && !makesRoom {
+		if alarm.Member == w.member.ID && alarm.Type == "NOSPACE" && !w.options.dropsFreePages() {
 			p.warn("this member's own NOSPACE alarm stays up, so etcd will refuse writes: add --compact --defrag to make room and clear it")
 			continue
 		}

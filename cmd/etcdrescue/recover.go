@@ -121,7 +121,7 @@ func (a *app) recover(ctx context.Context, sources []string, f *recoverFlags) er
 	}
 
 	config := a.config()
-	rewritesDB := f.Defrag || f.Compact || f.MarkCompacted
+	rewritesDB := f.Defrag || f.Compact
 	if !f.dryRun && !rewritesDB {
 		config.Output = f.out
 	}

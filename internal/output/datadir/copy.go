@@ -40,7 +40,17 @@ func (d Data) Copies() bool {
 	// deletions. Until it is marked as finished, an older etcd serves the revision
 	// of the last record that is left. So such a db is written anew, and finished.
 	s := d.Store
-	return s.Compacted < s.Revision || finishedCompaction(s.Buckets) == s.Compacted
+	return s.Compacted < s.Revision || finishedCompaction(s.Buckets) == s.Compacted || d.Original.endsInPutAt(s.Revision)
+}
+
+// endsInPutAt reports whether the last added record has this revision, and outlasts
+// any compaction. The marker of a revision bump does.
+func (o *Original) endsInPutAt(revision int64) bool {
+	if len(o.Added) == 0 {
+		return false
+	}
+	last := o.Added[len(o.Added)-1]
+	return last.Main == revision && !last.Deleted
 }
 
 // copyDB copies the original, and brings the copy up to date. If a compaction is
