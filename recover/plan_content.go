@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/internal/output/datadir"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
@@ -65,14 +66,19 @@ func highestTerm(t *session.View) uint64 {
 	return term
 }
 
-// latestClusterVersion is the db's, unless the tail has raised it.
+// latestClusterVersion is the db's, unless the tail has raised it. It is never later
+// than the release that will run on the result, which would refuse it. That happens
+// if the stored one is corrupt, or if the user asks for an earlier release.
 func latestClusterVersion(t *session.View, s *store.Store) string {
-	stored := string(s.Buckets[db.ClusterBucket][db.ClusterVersionKey])
+	latest := string(s.Buckets[db.ClusterBucket][db.ClusterVersionKey])
 	logged, _ := t.Members.At(t.End)
-	if stored == "" || cluster.ParseVersion(logged.ClusterVersion) > cluster.ParseVersion(stored) {
-		return logged.ClusterVersion
+	if latest == "" || cluster.ParseVersion(logged.ClusterVersion) > cluster.ParseVersion(latest) {
+		latest = logged.ClusterVersion
 	}
-	return stored
+	if release.IsLater(latest, t.Version) {
+		return t.Version.String() + ".0"
+	}
+	return latest
 }
 
 // bumpMarkers returns the record that raises the revision, if the options ask for that.

@@ -111,6 +111,9 @@ func (d Data) buckets() db.Buckets {
 	if d.ClusterVersion != "" {
 		b[db.ClusterBucket][db.ClusterVersionKey] = []byte(d.ClusterVersion)
 	}
+	if release.IsLater(string(meta[db.StorageVersionKey]), d.Version) {
+		delete(meta, db.StorageVersionKey) // etcd would refuse it, and sets its own
+	}
 	if len(d.Roster.Members) == 0 {
 		return b
 	}
