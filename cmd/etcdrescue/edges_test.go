@@ -76,7 +76,7 @@ func TestAZeroedHeadStopsEtcd(t *testing.T) {
 	}
 	fixtures.Remove(t, filepath.Join(s.Dir, "member", "wal"))
 	execute(t, "recover", s.Dir, "--dry-run").exits(exitLoss).says("it has no WAL", "give --name")
-	execute(t, "doctor", s.Dir, packedDir()).says("--name NAME")
+	execute(t, "doctor", s.Dir, packedDir()).says("end the line with one of these names: a, b")
 }
 
 func TestGoingBackReportsUsersThatAreAllGone(t *testing.T) {

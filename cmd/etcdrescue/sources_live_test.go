@@ -132,6 +132,9 @@ func TestFilesDeletedUnderARunningEtcd(t *testing.T) {
 	s.Put("/before", "value", clientv3.WithLease(s.Grant()))
 	for _, name := range []string{"member/snap/db", "member/wal", "member", "."} {
 		fixtures.Check(t, os.RemoveAll(filepath.Join(s.Dir, name)))
+		if name == "member" { // what is left must not pass for the member
+			fixtures.CopyTo(t, filepath.Join(unpacked(t), "member"), filepath.Join(s.Dir, "member.old"))
+		}
 		revision := s.Put("/after/"+name, "written to a deleted file")
 		for _, command := range []string{"doctor", "recover --dry-run"} {
 			execute(t, append(strings.Fields(command), s.Dir)...).exits(exitRunning).says("do not stop etcd", "export with --live").omits("stop etcd first")

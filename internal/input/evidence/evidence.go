@@ -31,7 +31,6 @@ type Source struct {
 	LockUntested error
 
 	failure readat.Failure
-	owner   fs.FileInfo
 	opened  []*os.File
 	capture *live.Capture
 	// onDisk is how the files were when they were opened. It is nil unless the
@@ -117,9 +116,6 @@ func (s *Source) SegmentPath(name string) string {
 	}
 	return filepath.Join(s.WALDir, name)
 }
-
-// Owner returns the information of one of the source's files, or nil.
-func (s *Source) Owner() fs.FileInfo { return s.owner }
 
 // FirstMember returns the source that gives a recovery its identity, or nil.
 func FirstMember(sources []*Source) *Source {

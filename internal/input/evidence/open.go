@@ -68,7 +68,6 @@ func (s *Source) openLive(ctx context.Context, space *scratch.Space) (files []Fi
 		return nil, err
 	}
 	for _, file := range s.capture.Files {
-		s.owner = file.Info
 		files = append(files, File{Path: file.Path, Data: file.Data, Size: file.Size})
 	}
 	return files, nil
@@ -92,7 +91,6 @@ func (s *Source) openStopped(paths []string) (files []File, err error) {
 		}
 		s.opened = append(s.opened, file)
 		s.onDisk = append(s.onDisk, info)
-		s.owner = info
 		files = append(files, File{Path: path, Data: file, Size: info.Size()})
 	}
 	return files, nil

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -36,11 +37,37 @@ func (c *commit) keepsColdPagesUntil(later *commit) bool {
 	if c.metas == later.metas {
 		return true
 	}
-	if !c.status.isKnown || !later.status.isKnown {
-		return false
+	return c.status.isAtRest() && later.status.isKnown && bytes.Equal(c.status.scheduled, later.status.scheduled)
+}
+
+// isAtRest reports whether it is certain that no compaction is running.
+func (s status) isAtRest() bool { return s.isKnown && bytes.Compare(s.scheduled, s.finished) <= 0 }
+
+// waitForRest returns when a copy has a chance: when no compaction is running, or
+// when nothing is committed at all.
+func (f boltFile) waitForRest(ctx context.Context, deadline time.Time) error {
+	const stillness = 500 * time.Millisecond // a busy etcd commits five times in it
+	last, err := f.readCommit(ctx, statusOnly)
+	if err != nil || last.status.isAtRest() {
+		return err
 	}
-	wasCompacting := bytes.Compare(c.status.scheduled, c.status.finished) > 0
-	return !wasCompacting && bytes.Equal(c.status.scheduled, later.status.scheduled)
+	defer progress.Start(ctx, "waiting for etcd to finish a compaction", 0).End()
+	for changed := time.Now(); !last.status.isAtRest() && time.Since(changed) < stillness; {
+		if time.Now().After(deadline) {
+			return errCompacted
+		}
+		if err := pause(ctx); err != nil {
+			return err
+		}
+		now, err := f.readCommit(ctx, statusOnly)
+		if err != nil {
+			return err
+		}
+		if now.metas != last.metas {
+			last, changed = now, time.Now()
+		}
+	}
+	return nil
 }
 
 // scope says which hot pages are read.

@@ -127,7 +127,7 @@ func (h *heldFiles) withSuffix(suffix string) (files []File, err error) {
 		if err != nil {
 			return nil, err
 		}
-		files = append(files, File{Path: path, Data: h.byPath[path], Size: info.Size(), Info: info})
+		files = append(files, File{Path: path, Data: h.byPath[path], Size: info.Size(), modified: info.ModTime()})
 	}
 	return files, nil
 }

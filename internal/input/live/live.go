@@ -19,7 +19,7 @@
 // are nearly all of the file. They stay as they are until the next compaction, and
 // etcd commits the mark of a compaction before it deletes anything. So:
 //
-//  1. Read the newest commit, and its compaction marks.
+//  1. Wait until no compaction is running. Read the newest commit and its compaction marks.
 //  2. Clone or copy the whole file, however long that takes.
 //  3. Read the hot pages of the commit that is newest now, and fix the WAL's end.
 //  4. Copy the pages that have become cold since step 1.
@@ -34,14 +34,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
-	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 	"github.com/etcdrescue/etcdrescue/snap"
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -58,7 +56,8 @@ type File struct {
 	Path string
 	Data *os.File
 	Size int64
-	Info fs.FileInfo // of the member's own file
+
+	modified time.Time
 }
 
 // Capture is a member's files at one moment after Take was called.
@@ -99,10 +98,7 @@ func (c *Capture) retry(ctx context.Context) error {
 		if time.Since(c.started) > patience {
 			return fmt.Errorf("%w; %s", err, otherWay)
 		}
-		stage := progress.Start(ctx, "waiting for etcd to finish a compaction or defragmentation", 0)
-		err = pause(ctx)
-		stage.End()
-		if err != nil {
+		if err := pause(ctx); err != nil {
 			return err
 		}
 	}
@@ -161,7 +157,7 @@ func (c *Capture) attempt(ctx context.Context) error {
 		return err
 	}
 	log.endBeforeLaterSnapshot(dbIndex, now.index)
-	return c.collect(log, dbIndex, File{Path: c.held.dbPath, Data: c.copied, Size: info.Size(), Info: info})
+	return c.collect(log, dbIndex, File{Path: c.held.dbPath, Data: c.copied, Size: info.Size()})
 }
 
 // copyDB does steps 1 and 2.
@@ -180,6 +176,9 @@ func (c *Capture) copyDB(ctx context.Context, original *os.File) (*dbCopy, error
 		}
 	}
 	copying := &dbCopy{from: boltFile{original, head.PageSize}, to: c.copied}
+	if err := copying.from.waitForRest(ctx, c.started.Add(patience)); err != nil {
+		return nil, err
+	}
 	copying.first, err = copying.from.readCommit(ctx, allHotPages)
 	if err != nil {
 		return nil, err
@@ -220,7 +219,7 @@ func (c *Capture) takeInPlace(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.collect(log, 0, File{Path: c.held.dbPath, Data: original, Size: info.Size(), Info: info})
+	return c.collect(log, 0, File{Path: c.held.dbPath, Data: original, Size: info.Size()})
 }
 
 // collect puts the log and the db together with the snapshots that belong to them.
@@ -249,7 +248,7 @@ func (c *Capture) collect(log logPrefix, dbIndex uint64, dbFile ...File) error {
 // being written. A file from well before the capture is kept whatever it holds.
 func (c *Capture) isTooNew(f File, newestIndex uint64) bool {
 	const longestWrite = 5 * time.Second
-	if f.Info.ModTime().Before(c.started.Add(-longestWrite)) {
+	if f.modified.Before(c.started.Add(-longestWrite)) {
 		return false
 	}
 	_, index, _ := snap.ParseName(filepath.Base(f.Path)) // only such names are listed

@@ -94,7 +94,7 @@ func Find(ctx context.Context, args []string, walDir string, space *scratch.Spac
 	holders := findHolders()
 	for _, arg := range args {
 		found, err := find(ctx, arg, walDir, space)
-		if lacksDataDir(found, err) {
+		if mayMissDeleted(found, err) {
 			found, err = preferDeleted(arg, holders, found, err)
 		}
 		if err != nil {
@@ -131,11 +131,11 @@ func (s Source) isSameAs(other Source) bool {
 	return s.File == other.File && s.SnapDir == other.SnapDir && s.WALDir == other.WALDir && s.Folder == other.Folder
 }
 
-// lacksDataDir reports whether a search found what a deleted data dir leaves:
-// nothing, or the backups beside it.
-func lacksDataDir(found []Source, err error) bool {
+// mayMissDeleted reports whether a search found what a deleted data dir can leave:
+// nothing, the backups beside it, or an older copy of it.
+func mayMissDeleted(found []Source, err error) bool {
 	if err == nil {
-		return found[0].Folder != ""
+		return found[0].Folder != "" || found[0].Kind == DataDir && !found[0].Unpacked
 	}
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrNoData) || errors.Is(err, ErrSQLite)
 }
@@ -147,7 +147,8 @@ func preferDeleted(arg string, holders []holder, found []Source, searchErr error
 		return found, searchErr
 	}
 	members := findDeleted(path, holders)
-	if len(members) == 0 {
+	isFound := func(s Source) bool { return len(found) > 0 && s.Member == found[0].Member }
+	if len(members) == 0 || slices.ContainsFunc(members, isFound) {
 		return found, searchErr
 	}
 	return onlyMember(members)
