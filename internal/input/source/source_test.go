@@ -99,23 +99,26 @@ func TestAPrivateDirSuggestsSudo(t *testing.T) {
 	}
 }
 
-func TestDistributions(t *testing.T) {
+func TestTheFilesOfK3sStayBesideTheMember(t *testing.T) {
 	t.Parallel()
 	const k3s, rke2 = "var/lib/rancher/k3s/server/db/", "var/lib/rancher/rke2/server/db/"
 	for _, c := range []struct {
 		entries []entry
-		want    Distro
+		want    []string
 	}{
-		{member(t, k3s+"etcd/", file(k3s+"etcd/name", "a-1"), file(k3s+"state.db", "SQLite format 3\x00"), file(k3s+"snapshots/on-demand-1", dbContent(t))), K3s},
-		{member(t, rke2+"etcd/", file(rke2+"etcd/name", "a-1")), RKE2},
-		{member(t, "copy/", file("copy/name", "a-1"), file("copy/config", "data-dir: /"+rke2)), RKE2},
-		{member(t, "copy/"), ""},
+		{member(t, k3s+"etcd/", file(k3s+"etcd/name", "a-1"), file(k3s+"state.db", "SQLite format 3\x00"), file(k3s+"snapshots/on-demand-1", dbContent(t))), []string{NameFile}},
+		{member(t, rke2+"etcd/", file(rke2+"etcd/name", "a-1")), []string{NameFile}},
+		{member(t, "copy/", file("copy/name", "a-1"), file("copy/config", "data-dir: /"+rke2)), []string{NameFile, ConfigFile}},
+		{member(t, "copy/"), nil},
 	} {
 		inFolder, err := look(t, "", onDisk(t, c.entries...))
 		inArchive, archiveErr := lookInto(t, tarOf(t, c.entries...))
 		for _, s := range []Source{only(t, inFolder, err), only(t, inArchive, archiveErr)} {
-			if expectMember(t, s); s.Distro() != c.want {
-				t.Errorf("%s is of %q, want %q", s.Dir, s.Distro(), c.want)
+			expectMember(t, s)
+			for _, name := range c.want {
+				if _, err := os.Stat(filepath.Join(s.Dir, name)); err != nil {
+					t.Error(err)
+				}
 			}
 		}
 	}
