@@ -40,7 +40,7 @@ func (f *File) Pages(ctx context.Context, skip func(offset int64) bool, visit fu
 			return err
 		}
 	}
-	return nil
+	return f.Err()
 }
 
 func (r *pager) loadBroken(p *Page, offset int64, head []byte) bool {
@@ -83,4 +83,23 @@ func (p *Page) dropOverwritten(pageSize int64, inUse func(offset int64) bool) bo
 func (f *File) AsRoot(p *Page) (Commit, bool) {
 	isRoot := slices.ContainsFunc(p.Elements, func(e Element) bool { return e.IsBucket && string(e.Key) == MetaBucket })
 	return Commit{Root: uint64(p.Offset / f.PageSize), Pages: uint64(f.Size / f.PageSize), freelist: noFreelist}, isRoot
+}
+
+// Listed returns the entries of the list of buckets that can be read. The value
+// of each starts with the number of the bucket's top page, which is zero for a
+// bucket that is [Element.Inline].
+func (t *Tree) Listed() (buckets []Element) {
+	t.pager().walk(new(Page), subtree{id: t.Commit.Root}, 0, func(s step) bool {
+		if s.damage != nil || s.page.IsBranch {
+			return true
+		}
+		for _, e := range s.page.Elements {
+			if e.IsBucket && len(e.Value) >= bucketHeader {
+				e.Key, e.Value = slices.Clone(e.Key), slices.Clone(e.Value)
+				buckets = append(buckets, e)
+			}
+		}
+		return true
+	})
+	return buckets
 }

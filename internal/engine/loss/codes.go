@@ -53,6 +53,6 @@ var Codes = []Code{
 func (c Code) Spreads() bool {
 	return slices.Contains([]Code{
 		RevisionsLost, RefillUncertain, RecordRotted, RecordsDisputed, KeysDoubtful, WriteSkipped,
-		IndexUnknown, LeasesLost, AuthLost, AuthUncertain, MarksLost, BucketDiffers,
+		DBCarved, DBDiverged, IndexUnknown, LeasesLost, AuthLost, AuthUncertain, MarksLost, BucketDiffers,
 	}, c)
 }

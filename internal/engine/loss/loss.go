@@ -44,3 +44,23 @@ func Has(losses []Loss, code Code) bool {
 	_, found := Find(losses, code)
 	return found
 }
+
+// Unproven is the doubt about a db that nothing ties to the other sources.
+func Unproven(name string) Loss {
+	return Loss{
+		Code:    BelongingUnproven,
+		Message: name + " holds no cluster ID, and overlaps the other sources too little to show that it is of the same history",
+	}
+}
+
+// Point is where a history is cut: after an entry, and at a revision if that is known.
+type Point struct {
+	Index    uint64
+	Revision int64
+}
+
+// LiesAfter reports whether the loss touches nothing up to the point.
+func (l Loss) LiesAfter(p Point) bool {
+	isAfterRevision := p.Revision != 0 && l.FirstRevision > p.Revision
+	return l.FirstIndex > p.Index || isAfterRevision
+}

@@ -109,7 +109,7 @@ func (t *txn) Put(key, value []byte, id lease.LeaseID) int64 {
 		kv.CreateRevision, kv.Version = old.CreateRevision, old.Version+1
 	}
 	t.record(kv, false)
-	if !t.needs.values.has(key) {
+	if !t.needs.values.Has(key) {
 		kv.Value = nil
 	}
 	return next

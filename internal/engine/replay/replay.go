@@ -21,6 +21,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
+	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -142,4 +143,22 @@ func (m *machine) apply(r *pb.InternalRaftRequest) (effect Effect) {
 		}
 	}
 	return effect
+}
+
+// Differences returns the store's records above a revision that a replay did not
+// make as they are, and how many records it compared.
+func Differences(ctx context.Context, s *store.Store, made []store.Ref, above int64) (differing []store.Ref, total int, err error) {
+	err = s.Scan(ctx, func(r *db.Record) error {
+		if r.Main <= above {
+			return nil
+		}
+		total++
+		stored := store.RefTo(r, nil)
+		ref, found := store.FindRef(made, r.Revision)
+		if !found || ref.Deleted != stored.Deleted || ref.Sum != stored.Sum {
+			differing = append(differing, stored)
+		}
+		return nil
+	})
+	return differing, total, err
 }

@@ -3,202 +3,227 @@ package session
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
+	"github.com/etcdrescue/etcdrescue/internal/engine/rewind"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
-	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
+
+// There are two ways to an earlier point. An older base and the log give it exactly, users
+// and roles too. Failing that, a later base is taken back through its own history.
 
 // ErrOutOfReach means that no source can give the point in time asked for.
 var ErrOutOfReach = errors.New("out of reach")
 
-// cutTo returns the timeline that ends at the given entry of a base. What lies
-// beyond is left out on request, so it is no loss.
-func (t *View) cutTo(ctx context.Context, b *Base, end uint64) (*View, error) {
-	cut := *t
-	cut.Base, cut.End, cut.Losses, cut.Warnings = b, end, slices.Clone(b.Doubts), slices.Clone(t.Warnings)
-	err := cut.accountForTail(ctx)
-	cut.Warnings = slices.Compact(cut.Warnings)
-	return &cut, err
-}
-
-// StateToWrite is State with passwords hashed at their full cost.
-func (t *View) StateToWrite(ctx context.Context) (*replay.Result, error) {
-	return t.replay(ctx, t.Base.Store, t.Base.Index, t.End, replay.Options{Loaded: t.Base.needs})
-}
-
 // OnlyCommitted cuts the tail at the last entry that is certainly committed.
-func (t *View) OnlyCommitted(ctx context.Context) (*View, error) {
-	end := max(t.Committed(), t.Base.Index)
-	if end > t.End {
-		return t, nil
+func (v *View) OnlyCommitted(ctx context.Context) (*View, error) {
+	end := max(v.Committed(), v.Base.Index)
+	if end > v.End {
+		return v, nil
 	}
-	cut, err := t.cutTo(ctx, t.Base, end)
-	if err == nil { // a lost end may have held a later commit index too
-		cut.Losses = slices.DeleteFunc(slices.Clone(t.Losses), func(l Loss) bool { return l.Code == "entries-lost" })
-	}
-	return cut, err
+	return v.endAt(ctx, v.Base, end, plan.AtCommit)
 }
 
-// fitBases returns the bases that can serve, those without doubts first.
-func (t *View) fitBases(ctx context.Context) (fit []*Base, err error) {
-	for _, b := range t.Bases {
-		if err := t.examine(ctx, b); err != nil {
-			return nil, err
+// usableBases returns the bases that are not rejected: those without doubts, and the others.
+func (v *View) usableBases(ctx context.Context) (sure, doubted []*Base, err error) {
+	for _, b := range slices.Concat([]*Base{v.Base}, v.Bases) {
+		if b == nil || slices.Contains(sure, b) || slices.Contains(doubted, b) {
+			continue
 		}
-		if b.RejectReason == "" {
-			fit = append(fit, b)
+		if err := v.examine(ctx, b, v.Bases); err != nil {
+			return nil, nil, err
+		}
+		switch {
+		case b.RejectReason != "":
+		case len(b.Doubts) == 0:
+			sure = append(sure, b)
+		default:
+			doubted = append(doubted, b)
 		}
 	}
-	slices.SortStableFunc(fit, func(a, b *Base) int { return min(len(a.Doubts), 1) - min(len(b.Doubts), 1) })
-	return fit, nil
+	return sure, doubted, nil
 }
 
-// AtRevision returns the timeline that ends with the entry that made a revision.
-func (t *View) AtRevision(ctx context.Context, revision int64) (*View, error) {
-	fit, err := t.fitBases(ctx)
+// AtRevision returns the view that ends with the entry that made a revision.
+func (v *View) AtRevision(ctx context.Context, revision int64) (*View, error) {
+	sure, doubted, err := v.usableBases(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var reach [][2]uint64
-	for _, clean := range []bool{true, false} {
-		// An older base and the log undo everything, users and roles too.
-		for _, b := range fit {
-			if (len(b.Doubts) == 0) != clean || b.Store.Revision >= revision {
-				continue
-			}
-			end := uint64(0)
-			_, err := t.replay(ctx, b.Store, b.Index, b.Reach, replay.Options{Preview: true, Loaded: b.needs, OnEffect: func(e replay.Effect) error {
-				if e.Revision == revision {
-					end = e.Index
-					return replay.Stop
-				}
-				return nil
-			}})
+	var reached []reach
+	for _, bases := range [][]*Base{sure, doubted} {
+		for _, b := range bases {
+			end, last, err := v.entryOf(ctx, b, revision)
 			if err != nil {
 				return nil, err
 			}
 			if end != 0 {
-				return t.cutTo(ctx, b, end)
+				return v.endAt(ctx, b, end, plan.AtPoint)
 			}
+			reached = append(reached, reach{uint64(max(1, b.Store.Compacted)), uint64(last)})
 		}
-		for _, b := range fit {
-			if (len(b.Doubts) == 0) == clean && b.Store.Revision >= revision && revision >= b.Store.Compacted {
-				return t.rewind(ctx, b, revision, 0)
+		for _, b := range bases {
+			if b.Store.Compacted <= revision && revision <= b.Store.Revision {
+				return v.rewindToRevision(ctx, b, revision)
 			}
 		}
 	}
-	for _, b := range fit {
-		state, err := t.replay(ctx, b.Store, b.Index, b.Reach, replay.Options{Preview: true, Loaded: b.needs})
-		if err != nil {
-			return nil, err
-		}
-		reach = append(reach, [2]uint64{uint64(max(1, b.Store.Compacted)), uint64(state.Revision)})
-	}
-	return nil, fmt.Errorf("revision %d is %w; the sources reach %s", revision, ErrOutOfReach, listRanges("revision", reach))
+	return nil, fmt.Errorf("revision %d is %w; the sources reach %s", revision, ErrOutOfReach, listReach("revision", reached))
 }
 
-// AtIndex returns the timeline that ends with the given entry.
-func (t *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
-	fit, err := t.fitBases(ctx)
+// entryOf replays a base's tail up to a revision. It returns the entry that made that, or
+// else zero and the last revision that the base is known to reach.
+func (v *View) entryOf(ctx context.Context, b *Base, revision int64) (index uint64, last int64, err error) {
+	if b.Store.Compacted <= revision && revision <= b.Store.Revision {
+		return 0, b.Store.Revision, nil
+	}
+	state, err := v.replayTail(ctx, b, b.Reach, replay.Options{Preview: true, OnEffect: func(e replay.Effect) error {
+		if e.Revision != revision {
+			return nil
+		}
+		index = e.Index
+		return replay.Stop
+	}})
+	if err != nil {
+		return 0, 0, err
+	}
+	return index, state.Revision, nil
+}
+
+// AtIndex returns the view that ends with the given entry.
+func (v *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
+	if v.Base != nil && index == v.End {
+		return v.endAt(ctx, v.Base, index, plan.AtPoint)
+	}
+	sure, doubted, err := v.usableBases(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, b := range fit {
+	bases := slices.Concat(sure, doubted)
+	for _, b := range bases {
 		if b.Index <= index && index <= b.Reach {
-			return t.cutTo(ctx, b, index)
+			return v.endAt(ctx, b, index, plan.AtPoint)
 		}
 	}
-	var reach [][2]uint64
-	for _, b := range fit {
-		effects, from, err := t.effectsBefore(ctx, b)
+	var reached []reach
+	for _, b := range bases {
+		effects, exactFrom, err := v.effectsBefore(ctx, b, true)
 		if err != nil {
 			return nil, err
 		}
 		revision := int64(0)
 		for _, e := range effects {
-			if e.Index <= index && e.Index >= from {
+			if exactFrom <= e.Index && e.Index <= index {
 				revision = max(revision, e.Revision)
 			}
 		}
 		if index < b.Index && revision >= max(b.Store.Compacted, 1) {
-			return t.rewind(ctx, b, revision, index)
+			return v.rewindTo(ctx, b, match.Point{Revision: revision, Index: index}, true)
 		}
-		reach = append(reach, [2]uint64{min(from, b.Index), b.Reach})
+		reached = append(reached, reach{min(exactFrom, b.Index), b.Reach})
 	}
-	return nil, fmt.Errorf("index %d is %w; the sources reach %s (--to-revision may reach further back)", index, ErrOutOfReach, listRanges("entry", reach))
+	return nil, fmt.Errorf("index %d is %w; the sources reach %s (a revision may reach further back)", index, ErrOutOfReach, listReach("entry", reached))
 }
 
-// rewind goes back through a base's own history. Index is the entry that is
-// wanted, or zero for the one that made the revision.
-func (t *View) rewind(ctx context.Context, b *Base, revision int64, index uint64) (*View, error) {
-	if b.Store.Revision == revision && index == 0 && !everHadAuth(b.Store.Buckets) {
-		return t.cutTo(ctx, b, b.Index)
+func (v *View) rewindToRevision(ctx context.Context, b *Base, revision int64) (*View, error) {
+	if b.Store.Revision == revision && !store.EverHadAuth(b.Store.Buckets) {
+		return v.endAt(ctx, b, b.Index, plan.AtPoint)
 	}
-	back := *b
-	back.Kind, back.Tree, back.needs, back.Reach, back.Store = Rewound, nil, nil, b.Index, b.Store.UpTo(revision)
-	if index == 0 {
-		effects, _, err := t.effectsBefore(ctx, b)
-		if err != nil {
-			return nil, err
-		}
-		if i := slices.IndexFunc(effects, func(e Effect) bool { return e.Revision == revision }); i >= 0 {
-			index = effects[i].Index
-		}
-	}
-	cut, err := t.cutTo(ctx, &back, b.Index)
+	effects, _, err := v.effectsBefore(ctx, b, true)
 	if err != nil {
 		return nil, err
 	}
-	known := index != 0
-	if !known {
-		index = t.Log.Since(b.Index)
+	if i := slices.IndexFunc(effects, func(e Effect) bool { return e.Revision == revision }); i >= 0 {
+		return v.rewindTo(ctx, b, match.Point{Revision: revision, Index: effects[i].Index}, true)
 	}
-	if err := t.rewindBuckets(ctx, back.Store, b.Store, index, b.Index); err != nil {
+	return v.rewindTo(ctx, b, match.Point{Revision: revision, Index: v.Log.Since(b.Index)}, false)
+}
+
+// rewindTo goes back through a base's own history. Without isInLog, the point's index is
+// only where the log starts.
+func (v *View) rewindTo(ctx context.Context, b *Base, to match.Point, isInLog bool) (*View, error) {
+	bucketsAt := b.Index
+	if !release.SavesIndexAtEachCommit(b.version) {
+		bucketsAt = b.Reach
+	}
+	changes, err := v.Log.Journal(ctx, v.Log.Since(b.Index), bucketsAt)
+	if err != nil {
 		return nil, err
 	}
-	made, err := restoreLeases(ctx, back.Store)
-	if made > 0 || !known {
-		cut.Warnings = append(cut.Warnings, fmt.Sprintf("the log does not reach back to revision %d: leases that its keys name are back, with %d s to live where their own time is lost, and later leases may remain", revision, unknownTTL))
+	back := *b
+	back.Kind, back.Tree, back.needs, back.Reach = plan.Rewound, nil, nil, b.Index
+	var older rewind.OlderLeases
+	if back.Store, older, err = rewind.Store(ctx, b.Store, changes, bucketsAt, to); err != nil {
+		return nil, err
 	}
-	authChanges := Loss{FirstIndex: index + 1, LastIndex: b.Index}
-	if err == nil {
-		err = t.listEntries(ctx, &authChanges, wal.Auth)
+	made, err := rewind.AddNamedLeases(ctx, back.Store)
+	if err != nil {
+		return nil, err
 	}
-	if len(authChanges.LeftOut) > 0 || !known && everHadAuth(back.Store.Buckets) {
-		var changes []string
-		for _, e := range authChanges.LeftOut {
-			changes = append(changes, fmt.Sprintf("entry %d: %s", e.Index, e.Request))
-		}
-		if !known {
-			changes = append(changes, "any from before the log's start")
-		}
-		cut.Warnings = append(cut.Warnings, fmt.Sprintf("users and roles have no history, and stay as of entry %d. Changes that are not undone: %s", b.Index, text.List(changes, 20)))
+	cut, err := v.endAt(ctx, &back, b.Index, plan.AtPoint)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case !isInLog:
+		cut.Warnings = append(cut.Warnings, fmt.Sprintf(
+			"the log does not reach back to revision %d: leases that its keys name are back, with %d s to live where their own time is lost, and later leases and alarms may remain",
+			to.Revision, rewind.UnknownTTL))
+	case made+len(older.Named)+len(older.Unproved) > 0:
+		cut.Warnings = append(cut.Warnings, fmt.Sprintf(
+			"some leases that have ended since are older than the log: those that a key names are back with %d s to live, and the others are not", rewind.UnknownTTL))
+	}
+	warning, err := v.authWarning(ctx, b, to.Index, isInLog)
+	if warning != "" {
+		cut.Warnings = append(cut.Warnings, warning)
 	}
 	return cut, err
 }
 
-// everHadAuth also sees users and roles that are all deleted: each change raises the auth revision from 1.
-func everHadAuth(b db.Buckets) bool {
-	revision := b[db.AuthBucket][db.AuthRevisionKey]
-	return len(b[db.UsersBucket])+len(b[db.RolesBucket]) > 0 || len(revision) == 8 && binary.BigEndian.Uint64(revision) > 1
+// authWarning lists the changes to users and roles after an entry, which cannot be undone.
+func (v *View) authWarning(ctx context.Context, b *Base, after uint64, isInLog bool) (string, error) {
+	const shown = 20
+	var changes []string
+	err := v.Log.Between(after, b.Index)(ctx, wal.Kinds(wal.Auth), func(e *wal.Entry) error {
+		changes = append(changes, fmt.Sprintf("entry %d: %s", e.Index, request.Describe(e, false)))
+		return nil
+	})
+	if !isInLog && (len(changes) > 0 || store.EverHadAuth(b.Store.Buckets)) {
+		changes = append(changes, "any from before the log's start")
+	}
+	if len(changes) == 0 {
+		return "", err
+	}
+	return fmt.Sprintf("users and roles have no history, and stay as of entry %d. Changes that are not undone: %s", b.Index, text.List(changes, shown)), err
 }
 
-// listRanges joins the ranges that touch.
-func listRanges(noun string, ranges [][2]uint64) string {
-	slices.SortFunc(ranges, func(a, b [2]uint64) int { return cmp.Compare(a[0], b[0]) })
-	var words []string
-	for len(ranges) > 0 {
-		joined := ranges[0]
-		for ranges = ranges[1:]; len(ranges) > 0 && ranges[0][0] <= joined[1]+1; ranges = ranges[1:] {
-			joined[1] = max(joined[1], ranges[0][1])
+// reach is the revisions or the entries that one base can give.
+type reach struct{ first, last uint64 }
+
+// listReach joins the ranges that touch.
+func listReach(noun string, ranges []reach) string {
+	const shown = 5
+	slices.SortFunc(ranges, func(a, b reach) int { return cmp.Compare(a.first, b.first) })
+	var joined []reach
+	for _, r := range ranges {
+		if n := len(joined) - 1; n >= 0 && r.first <= joined[n].last+1 {
+			joined[n].last = max(joined[n].last, r.last)
+		} else {
+			joined = append(joined, r)
 		}
-		words = append(words, text.Range(noun, joined[0], joined[1]))
 	}
-	return text.List(words, 5)
+	words := make([]string, len(joined))
+	for i, r := range joined {
+		words[i] = text.Range(noun, r.first, r.last)
+	}
+	return text.List(words, shown)
 }

@@ -1,6 +1,13 @@
 package session
 
-import "github.com/etcdrescue/etcdrescue/wal"
+import (
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
+	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
+	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
+	v2 "github.com/etcdrescue/etcdrescue/internal/etcd/v2"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
 
 // MaxOldRecord is the size from which etcd 3.4.10 to 3.5.8 refuse to read a record.
 const MaxOldRecord = 10 << 20
@@ -11,11 +18,28 @@ func IsOversized(e *wal.Entry) bool {
 	return len(e.Data)+framing >= MaxOldRecord
 }
 
-// IsUserV2Write reports whether the entry changes a user's v2 keys.
-func IsUserV2Write(e *wal.Entry) bool {
-	r, _ := e.Request() // one that does not decode changes nothing
-	return r.V2 != nil && isUserWrite(r.V2)
-}
+// These are the names that other packages still use.
+type (
+	BaseKind  = plan.Kind
+	Report    = verify.Report
+	Freshness = raftlog.Freshness
+)
 
-// IsRestored reports whether the log shows that a restore began the cluster.
-func (t *View) IsRestored() bool { return t.restoredAt > 0 }
+// These are the names that other packages still use.
+const (
+	MemberDB       = plan.MemberDB
+	ReceivedDB     = plan.ReceivedDB
+	BackupDB       = plan.BackupDB
+	PreviousCommit = plan.PreviousCommit
+	WholeLog       = plan.WholeLog
+	Refilled       = plan.Refilled
+	Carved         = plan.Carved
+	Rewound        = plan.Rewound
+)
+
+// These are the names that other packages still use.
+var (
+	ErrMixed      = raftlog.ErrMixed
+	NotePuts      = match.NotePuts
+	IsUserV2Write = v2.IsUserWrite
+)

@@ -74,15 +74,16 @@ func (c MemberChange) Describe() string {
 }
 
 // MemberList lists the members after the entry at index, or at the end if that is zero.
-func (t *View) MemberList(index uint64) (*MemberList, error) {
-	earliest, known := t.Members.Earliest()
-	last := max(t.LastKnownIndex, t.End, earliest)
+func (v *View) MemberList(index uint64) (*MemberList, error) {
+	earliest, known := v.Members.Earliest()
+	last := max(v.LastKnownIndex, v.End, earliest)
 	if known && index != 0 && (index < earliest || index > last) {
 		return nil, fmt.Errorf("index %d is %w; the members are known for %s", index, ErrOutOfReach, text.Range("entry", max(earliest, 1), last))
 	}
-	list := &MemberList{Index: cmp.Or(index, last), Self: t.Sources[0].Identity().MemberID}
-	point, exact := t.Members.At(list.Index)
-	if list.Roster = point.Sorted(); point.Joint != nil {
+	list := &MemberList{Index: cmp.Or(index, last), Self: v.Sources[0].Identity().MemberID}
+	point, exact := v.Members.At(list.Index)
+	list.Roster = point.Sorted()
+	if point.Joint != nil {
 		list.Joint = &JointVoters{toIDs(point.Joint.VotersOutgoing), toIDs(point.Joint.Voters)}
 	}
 	switch {
@@ -91,16 +92,17 @@ func (t *View) MemberList(index uint64) (*MemberList, error) {
 	case !exact:
 		list.Incomplete = append(list.Incomplete, fmt.Sprintf("some entries before %d cannot be read, and may have changed the members", list.Index))
 	}
-	for _, s := range t.Sources {
-		if why := t.OpenEnd(s); why != "" && index == 0 {
+	for _, s := range v.Sources {
+		if why := v.OpenEnd(s); why != "" && index == 0 {
 			list.Incomplete = append(list.Incomplete, "later changes to the members of "+s.Label+" may be lost, since "+why)
 		}
 	}
-	for _, c := range t.MemberChanges() {
+	for _, c := range v.MemberChanges() {
 		if c.Index > list.Index {
 			break
 		}
-		if list.History = append(list.History, c); c.Op == membership.Unknown {
+		list.History = append(list.History, c)
+		if c.Op == membership.Unknown {
 			list.Notes = append(list.Notes, fmt.Sprintf("entry %d is passed over: %s", c.Index, c.Detail))
 		} else if c.Outcome == Uncommitted && c.Op != membership.Publish && c.Op != membership.SetVersion {
 			list.Notes = append(list.Notes, fmt.Sprintf("entry %d (%s) is counted, though it lies past the stored commit index", c.Index, c.Op))
@@ -110,11 +112,11 @@ func (t *View) MemberList(index uint64) (*MemberList, error) {
 }
 
 // MemberChanges returns every change in the log, with its outcome.
-func (t *View) MemberChanges() (changes []MemberChange) {
-	committed := t.Committed()
-	for _, c := range t.Members.Changes {
+func (v *View) MemberChanges() (changes []MemberChange) {
+	committed := v.Committed()
+	for _, c := range v.Members.Changes {
 		change := MemberChange{c.Index, c.Term, c.Op, c.Member.ID, c.Member.Name, c.Member.PeerURLs, c.Detail, Applied, c.Rejected}
-		if seen, _ := t.Members.LastSeen(c.Member.ID); change.Name == "" {
+		if seen, _ := v.Members.LastSeen(c.Member.ID); change.Name == "" {
 			change.Name = seen.Name
 		}
 		switch {

@@ -3,6 +3,7 @@ package session
 import (
 	"fmt"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
@@ -10,31 +11,24 @@ import (
 // QuorumAdvice comes first wherever the cluster had other voters.
 const QuorumAdvice = "If the other voters still have a quorum, do not recover: remove this member, wipe its data dir and add it again."
 
-// Why says why the base was chosen, and what was mended on the way.
-func (t *View) Why() []string {
+// Why says why the base was chosen, and what was repaired on the way.
+func (v *View) Why() []string {
 	why := []string{}
-	for _, s := range t.Sources {
+	for _, s := range v.Sources {
 		if s.Kind == source.DataDir && s.DB == nil {
 			why = append(why, s.Label+" has no db")
 		}
 	}
-	for _, b := range t.Bases {
-		switch {
-		case b == t.Base || b.File == nil || b.Kind == PreviousCommit && b.RejectReason != "":
-		case b.RejectReason != "":
-			why = append(why, b.Name()+" cannot serve as it is: "+b.RejectReason)
-		case b.File == t.Base.File:
-		case b.Reach < t.Base.Reach:
-			why = append(why, fmt.Sprintf("%s reaches only entry %d", b.Name(), b.Reach))
-		case len(b.Doubts) > len(t.Base.Doubts):
-			why = append(why, b.Doubts[0].Message)
+	for _, b := range v.Bases {
+		if reason := v.whyNot(b); reason != "" {
+			why = append(why, reason)
 		}
 	}
-	if len(t.Sources) > 1 && t.Log.Last() > 0 {
-		freshest := t.Log.pieces[len(t.Log.pieces)-1]
-		why = append(why, fmt.Sprintf("%s has the freshest log: it ends in term %d at entry %d", freshest.source.Label, freshest.Term, freshest.Last))
+	if last := v.Log.Last(); len(v.Sources) > 1 && last > 0 {
+		freshest := v.Log.Suppliers(last-1, last)[0]
+		why = append(why, fmt.Sprintf("%s has the freshest log: it ends in term %d at entry %d", freshest.Label, v.Log.TermAt(last), last))
 	}
-	for _, s := range t.Log.Suppliers(t.Base.Index, t.End) {
+	for _, s := range v.Log.Suppliers(v.Base.Index, v.End) {
 		repaired := 0
 		for _, d := range s.Log.Damage {
 			if d.Repaired {
@@ -45,5 +39,20 @@ func (t *View) Why() []string {
 			why = append(why, fmt.Sprintf("%s in the WAL of %s restored from the CRC", text.Count(repaired, "damaged record"), s.Label))
 		}
 	}
-	return append(why, t.Base.Notes...)
+	return append(why, v.Base.Notes...)
+}
+
+// whyNot says why a candidate was passed over, or nothing if that goes without saying.
+func (v *View) whyNot(b *Base) string {
+	switch {
+	case b == v.Base || b.File == nil || b.Kind == plan.PreviousCommit && b.RejectReason != "":
+	case b.RejectReason != "":
+		return b.Name() + " cannot be used as it is: " + b.RejectReason
+	case b.Kind == plan.PreviousCommit, b.File == v.Base.File && !v.Base.isSalvaged():
+	case b.Reach < v.Base.Reach:
+		return fmt.Sprintf("%s reaches only entry %d", b.Name(), b.Reach)
+	case len(b.Doubts) > len(v.Base.Doubts):
+		return b.Doubts[0].Message
+	}
+	return ""
 }

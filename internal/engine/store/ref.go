@@ -1,15 +1,11 @@
 package store
 
 import (
-	"bufio"
 	"fmt"
 	"hash/crc32"
 	"slices"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
-	"google.golang.org/protobuf/proto"
-
-	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -54,9 +50,11 @@ func (r *RefReader) Read(ref Ref) (*db.Record, error) {
 	}
 	r.value = slices.Grow(r.value[:0], int(ref.Size))[:ref.Size]
 	if ref.Size > 0 {
-		if n, err := ref.File.Data.ReadAt(r.value, ref.Offset); n < len(r.value) {
-			return nil, fmt.Errorf("%w: %w", ErrChanged, err)
+		n, err := readat.Read(ref.File.Data, r.value, ref.Offset)
+		if err != nil {
+			return nil, err
 		}
+		r.value = r.value[:n]
 	}
 	if Sum(r.value) != ref.Sum || !r.record.Decode(db.Element{Key: r.key, Value: r.value, Offset: -1}) {
 		return nil, fmt.Errorf("%w: revision %d", ErrChanged, ref.Main)
@@ -67,33 +65,3 @@ func (r *RefReader) Read(ref Ref) (*db.Record, error) {
 // Marker is a record with no key, as etcdutl writes for a revision bump. It
 // holds a revision's place.
 func Marker(revision db.Revision) Ref { return Ref{Revision: revision} }
-
-// Spool keeps new records in a scratch file.
-type Spool struct {
-	Refs   []Ref
-	file   *db.File
-	writer *bufio.Writer
-	buffer []byte
-}
-
-// NewSpool starts an empty spool.
-func NewSpool(space *scratch.Space) (*Spool, error) {
-	file, err := space.File()
-	return &Spool{file: &db.File{Data: file}, writer: bufio.NewWriterSize(file, 64<<10)}, err
-}
-
-// Add appends a record. A failure to write shows in Flush.
-func (s *Spool) Add(revision db.Revision, deleted bool, kv *mvccpb.KeyValue) {
-	s.buffer, _ = proto.MarshalOptions{}.MarshalAppend(s.buffer[:0], kv) // only bytes and numbers
-	_, _ = s.writer.Write(s.buffer)
-	s.Refs = append(s.Refs, Ref{revision, s.file, s.file.Size, int32(len(s.buffer)), Sum(s.buffer), deleted})
-	s.file.Size += int64(len(s.buffer))
-}
-
-// Flush makes the records readable.
-func (s *Spool) Flush() error {
-	if err := s.writer.Flush(); err != nil {
-		return fmt.Errorf("writing scratch data (choose a place with --tmp-dir): %w", err)
-	}
-	return nil
-}

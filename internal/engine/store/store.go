@@ -5,15 +5,11 @@ package store
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
-	"fmt"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 // Visit receives records in order of revision.
@@ -27,6 +23,8 @@ type Store struct {
 	// Compacted is the oldest revision that etcd would serve, or zero. Older
 	// records may linger, as they do in a real db.
 	Compacted int64
+	// Swept is the revision up to which no such record lingers.
+	Swept int64
 	// Bytes is about the size of all records.
 	Bytes int64
 
@@ -38,8 +36,13 @@ func Empty() *Store {
 	return &Store{Buckets: db.NewBuckets(), Revision: 1, scan: func(context.Context, Visit) error { return nil }}
 }
 
+// New returns a store of the records that scan visits.
+func New(buckets db.Buckets, revision int64, scan func(context.Context, Visit) error) *Store {
+	return &Store{Buckets: buckets, Revision: revision, scan: scan}
+}
+
 // ErrChanged means that a db no longer reads as it did when it was checked.
-var ErrChanged = errors.New("the db changed, or the disk failed, while it was being read")
+var ErrChanged = wal.ErrChanged
 
 // FromTree returns the sound records of a tree whose check found so many gaps.
 func FromTree(tree *db.Tree, revision int64, gaps int) *Store {
@@ -91,8 +94,21 @@ func (s *Store) Filter(keep func(*db.Record) bool) *Store {
 
 // UpTo drops the records after a revision.
 func (s *Store) UpTo(revision int64) *Store {
-	cut := s.Filter(func(r *db.Record) bool { return r.Main <= revision })
+	cut := s.Clone()
 	cut.Revision = revision
+	cut.scan = func(ctx context.Context, visit Visit) error {
+		passed := errors.New("passed the revision")
+		err := s.scan(ctx, func(r *db.Record) error {
+			if r.Main > revision {
+				return passed
+			}
+			return visit(r)
+		})
+		if errors.Is(err, passed) {
+			return nil
+		}
+		return err
+	}
 	return cut
 }
 
@@ -101,6 +117,8 @@ func (s *Store) Then(later *Store) *Store {
 	rest := later.Filter(func(r *db.Record) bool { return r.Main > s.Revision })
 	joined := rest.Clone()
 	joined.Revision = max(s.Revision, later.Revision)
+	joined.Bytes += s.Bytes
+	joined.Swept = min(s.Swept, later.Swept)
 	joined.scan = func(ctx context.Context, visit Visit) error {
 		if err := s.scan(ctx, visit); err != nil {
 			return err
@@ -145,67 +163,4 @@ func (s *Store) With(refs []Ref) *Store {
 		return err
 	}
 	return merged
-}
-
-// Index returns the consistent index.
-func (s *Store) Index() uint64 {
-	if value := s.Buckets[db.MetaBucket][db.IndexKey]; len(value) == 8 {
-		return binary.BigEndian.Uint64(value)
-	}
-	return 0
-}
-
-// SetIndex stores the consistent index. A zero term is not stored: in a 3.4 db
-// it would be taken for the mark of 3.5.
-func SetIndex(b db.Buckets, index, term uint64) {
-	b[db.MetaBucket][db.IndexKey] = binary.BigEndian.AppendUint64(nil, index)
-	if term != 0 {
-		b[db.MetaBucket][db.TermKey] = binary.BigEndian.AppendUint64(nil, term)
-	}
-}
-
-// SetAlarms replaces the alarms.
-func SetAlarms(b db.Buckets, alarms []db.Alarm) error {
-	b[db.AlarmBucket] = db.Bucket{}
-	for _, alarm := range alarms {
-		key, err := proto.Marshal(request.AlarmMember(alarm))
-		if err != nil {
-			return fmt.Errorf("encoding an alarm: %w", err)
-		}
-		b[db.AlarmBucket][string(key)] = []byte{}
-	}
-	return nil
-}
-
-// LeaseKey is a lease's key in its bucket.
-func LeaseKey(id int64) string { return string(binary.BigEndian.AppendUint64(nil, uint64(id))) }
-
-// PutLease stores a lease.
-func PutLease(b db.Buckets, l db.Lease) {
-	value := binary.AppendUvarint([]byte{1 << 3}, uint64(l.ID))
-	b[db.LeaseBucket][LeaseKey(l.ID)] = binary.AppendUvarint(append(value, 2<<3), uint64(l.TTL))
-}
-
-// Sweep drops what compaction removes: of the records up to Compacted, all but
-// each key's last, and that too if it is an earlier deletion.
-func (s *Store) Sweep(ctx context.Context) (*Store, error) {
-	last := map[string]*db.Revision{}
-	err := s.Scan(ctx, func(r *db.Record) error {
-		if r.Main > s.Compacted {
-			return nil
-		}
-		if r.Deleted && r.Main < s.Compacted {
-			delete(last, string(r.Key))
-		} else if kept := last[string(r.Key)]; kept != nil {
-			*kept = r.Revision
-		} else {
-			last[string(r.Key)] = new(r.Revision)
-		}
-		return nil
-	})
-	return s.Filter(func(r *db.Record) bool {
-		kept := last[string(r.Key)]
-		// etcd keeps every deletion of the compacted revision itself, for watchers.
-		return r.Main > s.Compacted || r.Main == s.Compacted && r.Deleted || kept != nil && *kept == r.Revision
-	}), err
 }

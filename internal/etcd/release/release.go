@@ -58,3 +58,6 @@ func MayCheckTxnsLoosely(v cluster.Version) bool { return v <= cluster.V36 }
 // ChecksOnlyTopOfTxns reports whether the tested release, 3.4.13, checks nothing
 // but the keys at a transaction's top level.
 func ChecksOnlyTopOfTxns(v cluster.Version) bool { return v <= cluster.V34 }
+
+// StoresStorageVersion reports whether the db names the release of its own format.
+func StoresStorageVersion(v cluster.Version) bool { return v >= cluster.V36 }

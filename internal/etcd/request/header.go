@@ -13,7 +13,12 @@ import (
 type Header struct {
 	ID   uint64
 	User []byte // aliases the entry; empty unless auth was on
+	// AuthRevision is the one at which the user was checked.
+	AuthRevision uint64
 }
+
+// IsRoot reports whether the user root sent it, whom no permission stops.
+func (h Header) IsRoot() bool { return string(h.User) == "root" }
 
 // HeaderOf reads a normal entry's header.
 func HeaderOf(e *wal.Entry) (h Header) {
@@ -27,6 +32,8 @@ func HeaderOf(e *wal.Entry) (h Header) {
 				h.ID = inner.Int
 			case 2:
 				h.User = inner.Bytes
+			case 3:
+				h.AuthRevision = inner.Int
 			}
 		}
 	}

@@ -51,6 +51,8 @@ type Op struct {
 	KeepsLease      bool
 	ComparesValue   bool
 	ComparesOrder   bool // with < or >
+	// Branch is the same for the operations of an entry that take effect together.
+	Branch int
 }
 
 // Covers reports whether the operation's key or range holds key.
@@ -85,7 +87,9 @@ func Ops(e *wal.Entry, visit func(*Op)) bool {
 type walker struct {
 	visit func(*Op)
 	op    Op
-	ok    bool
+	// branch is the one being walked, and branches counts those seen so far.
+	branch, branches int
+	ok               bool
 }
 
 func (w *walker) request(field int, body []byte, guard Guard, depth int) {
@@ -97,7 +101,7 @@ func (w *walker) request(field int, body []byte, guard Guard, depth int) {
 		w.ok = false
 		return
 	}
-	w.op = Op{Verb: Verb(field), Guard: guard}
+	w.op = Op{Verb: Verb(field), Guard: guard, Branch: w.branch}
 	isPut := w.op.Verb == Put
 	c := wire.Fields(body)
 	for c.Next() {
@@ -126,19 +130,22 @@ func (w *walker) txn(body []byte, guard Guard, depth int) {
 		return
 	}
 	onSuccess := guard
+	then, otherwise := w.branches+1, w.branches+2
+	w.branches += 2
 	c := wire.Fields(body)
 	for c.Next() {
 		if c.Num == 1 {
 			onSuccess = max(onSuccess, w.compare(c.Bytes))
 			continue
 		}
-		branch := IfOther
+		branch, branchGuard := otherwise, IfOther
 		if c.Num == 2 {
-			branch = onSuccess
+			branch, branchGuard = then, onSuccess
 		}
 		op := wire.Fields(c.Bytes)
 		for op.Next() {
-			w.request(int(op.Num), op.Bytes, branch, depth)
+			w.branch = branch
+			w.request(int(op.Num), op.Bytes, branchGuard, depth)
 		}
 		w.ok = w.ok && op.OK()
 	}

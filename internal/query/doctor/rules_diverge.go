@@ -34,10 +34,12 @@ func (d *Diagnosis) compareMembers(ctx context.Context, r *session.Session) erro
 		Impact:  "clients get different answers from different members, and nothing shows which is right",
 	}
 	if result.Majority != "" {
-		f.Impact = "clients get different answers from different members; this one is outvoted, so replace it, and recover from another"
+		f.Impact = "clients get different answers from different members; this one is outvoted, so replace it"
 	}
 	d.Findings = append(d.Findings, f)
-	if d.Recover.Outcome == Yes {
+	if d.Recover.Outcome == Yes && result.Majority != "" {
+		d.Recover.Text += " It takes the data of the majority."
+	} else if d.Recover.Outcome == Yes {
 		d.Recover = Answer{Maybe, "It keeps one side's data, and the sides differ. See the difference first, and name only the side that is right."}
 		d.Next = ""
 	}

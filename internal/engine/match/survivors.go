@@ -1,0 +1,153 @@
+package match
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// Survivors compares the keys that a db ends with against what the log leaves of
+// them. Pairing cannot see a record that should be gone, and below the compaction
+// it cannot see one that is missing, since gaps are normal there.
+type Survivors struct {
+	writes *Writes
+	upTo   uint64
+	// current are the records that are their key's last so far, and that some request may end.
+	current map[uint64]Survivor
+}
+
+// Survivor is the last record of a key that the db holds as live.
+type Survivor struct {
+	db.Revision
+	Name   string
+	Offset int64
+	// EndedBy is the entry that deleted or replaced it, or may have.
+	EndedBy uint64
+
+	content Content
+}
+
+// Survivors starts a comparison with the entries up to an index.
+func (w *Writes) Survivors(upTo uint64) *Survivors {
+	return &Survivors{writes: w, upTo: upTo, current: map[uint64]Survivor{}}
+}
+
+// Visit takes the db's next record.
+func (s *Survivors) Visit(r *db.Record) {
+	w := s.writes
+	if len(w.deletions)+len(w.revocations)+len(w.ranges)+len(w.replacements) == 0 {
+		return
+	}
+	key := KeyHash(r.Key)
+	_, isExpected := w.replacements[version{key, r.Main}]
+	mayEnd := isExpected || w.deletions[key] != nil || w.revocations[r.Lease] != nil || w.covered.Has(r.Key)
+	if r.Deleted || !mayEnd {
+		delete(s.current, key)
+		return
+	}
+	s.current[key] = Survivor{Revision: r.Revision, Name: string(r.Key), Offset: r.Stored.Offset, content: ContentOf(r)}
+}
+
+// Fates are the live records that the log contradicts, or may. Each list is in
+// order of revision.
+type Fates struct {
+	// Deleted are keys that the log deleted after the record was made.
+	Deleted []Survivor
+	// Replaced are records that the log surely replaced with a put that left none.
+	Replaced []Survivor
+	// MaybeDeleted are keys whose deletion may have been refused.
+	MaybeDeleted []Survivor
+}
+
+// Fates judges the records once all have been visited.
+func (s *Survivors) Fates() (fates Fates) {
+	for _, record := range s.current {
+		madeAt := s.latestMaker(record.content)
+		deletedAt, maybeDeletedAt := s.deletions(record, madeAt)
+		replacedAt := s.replacement(record)
+		switch {
+		case deletedAt != 0:
+			record.EndedBy = deletedAt
+			fates.Deleted = append(fates.Deleted, record)
+		case replacedAt != 0 && s.writes.MayDelete([]byte(record.Name), 0, replacedAt, s.upTo):
+			record.EndedBy = replacedAt
+			fates.Deleted = append(fates.Deleted, record)
+		case replacedAt != 0:
+			record.EndedBy = replacedAt
+			fates.Replaced = append(fates.Replaced, record)
+		case maybeDeletedAt != 0:
+			record.EndedBy = maybeDeletedAt
+			fates.MaybeDeleted = append(fates.MaybeDeleted, record)
+		}
+	}
+	for _, list := range [][]Survivor{fates.Deleted, fates.Replaced, fates.MaybeDeleted} {
+		slices.SortFunc(list, func(a, b Survivor) int { return a.Compare(b.Revision) })
+	}
+	return fates
+}
+
+// latestMaker returns the last entry that can have made a record, or zero.
+func (s *Survivors) latestMaker(c Content) uint64 {
+	w := s.writes
+	for i := w.lastPut(c.Key); i != none; i = w.Puts[i].previous {
+		if p := &w.Puts[i]; p.Index <= s.upTo && p.Makes(c) {
+			return p.Index
+		}
+	}
+	return 0
+}
+
+// deletions returns an entry after madeAt that surely deleted the record's key, and
+// one that may have. A client may name a revision that does not exist yet, so even
+// a matching precondition counts only after the record was made.
+func (s *Survivors) deletions(record Survivor, madeAt uint64) (surely, maybe uint64) {
+	for _, e := range s.writes.deletionsOf([]byte(record.Name), record.content.Lease) {
+		expectsOlder := e.ifRevision != 0 && e.ifRevision < record.Main
+		if e.index <= madeAt || e.index > s.upTo || expectsOlder {
+			continue
+		}
+		applies := e.ifRevision == 0 || e.ifRevision == record.Main
+		if applies && e.isPlain && s.writes.isUnguarded(e.index, e.sender) {
+			return e.index, 0
+		}
+		maybe = e.index
+	}
+	return 0, maybe
+}
+
+// replacement returns the entry that surely put the record's key again, or zero.
+func (s *Survivors) replacement(record Survivor) uint64 {
+	e, found := s.writes.replacements[version{record.content.Key, record.Main}]
+	if !found || e.index > s.upTo || e.index <= s.latestMaker(record.content) || !s.writes.isUnguarded(e.index, e.sender) {
+		return 0
+	}
+	return e.index
+}
+
+// Unrecorded returns the certain puts that should have left their key a record and
+// have not: no later put of the key is paired, and nothing may have deleted it.
+func (a *Alignment) Unrecorded(upTo uint64) (puts []*Put) {
+	for i := range a.Puts {
+		p := &a.Puts[i]
+		if p.Index > upTo {
+			break
+		}
+		if !a.paired[i] && a.IsCertain(p) && a.isLastWord(int32(i), upTo) {
+			puts = append(puts, p)
+		}
+	}
+	return puts
+}
+
+// isLastWord reports whether no later entry accounts for the put's key.
+func (a *Alignment) isLastWord(position int32, upTo uint64) bool {
+	p := &a.Puts[position]
+	for i := a.lastPut(p.Key); i != position; i = a.Puts[i].previous {
+		later := &a.Puts[i]
+		mayExpire := later.Lease != 0 || later.KeepsLease
+		if later.Index <= upTo && (a.paired[i] || mayExpire || a.IsCertain(later)) {
+			return false
+		}
+	}
+	return !a.MayDelete([]byte(p.Name), 0, p.Index, upTo)
+}

@@ -1,0 +1,64 @@
+package raftlog
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// Origin is what the log shows of how the cluster began.
+type Origin struct {
+	// IsComplete means that the log starts with the cluster's first write. One that
+	// only starts at index 1 may follow a restore.
+	IsComplete bool
+	// RestoredAt is the index at which a restore began the cluster, or zero.
+	RestoredAt uint64
+	// WasForced means that --force-new-cluster once dropped entries from the log.
+	WasForced bool
+}
+
+// Origin reads the signs. hadOneVoter tells whether the cluster had a single voter
+// after an entry.
+func (l *Log) Origin(sources []*evidence.Source, hadOneVoter func(index uint64) bool) Origin {
+	var origin Origin
+	for _, s := range sources {
+		origin.RestoredAt = max(origin.RestoredAt, restoredAt(s))
+		if s.Log == nil {
+			continue
+		}
+		// Raft overwrites entries only under a new leader, and never those of a sole voter.
+		for _, o := range s.Log.Overwrites {
+			origin.WasForced = origin.WasForced || o.NewTerm == o.Term || hadOneVoter(o.First-1)
+		}
+	}
+	mayHideRestore := len(sources) == 1 && l.isDamagedAfterFirstTerm(sources[0].Log)
+	origin.IsComplete = l.TermAt(1) != 0 && origin.RestoredAt == 0 && !mayHideRestore
+	return origin
+}
+
+// restoredAt finds the snapshot that a restore writes in the first term. No other
+// snapshot has that term, since the first leader is elected in term 2.
+func restoredAt(s *evidence.Source) (index uint64) {
+	for _, snap := range s.Snaps {
+		if snap.NameTerm == 1 {
+			index = max(index, snap.NameIndex)
+		}
+	}
+	if s.Log == nil {
+		return index
+	}
+	for _, snap := range s.Log.Snapshots {
+		if snap.Term == 1 {
+			index = max(index, snap.Index)
+		}
+	}
+	return index
+}
+
+// isDamagedAfterFirstTerm looks at the place where a restore's snapshot record would lie.
+func (l *Log) isDamagedAfterFirstTerm(log *wal.Log) bool {
+	return log != nil && slices.ContainsFunc(log.Damage, func(d wal.Damage) bool {
+		return !d.Repaired && l.TermAt(d.After) == 1 && l.TermAt(d.After+1) != 1
+	})
+}

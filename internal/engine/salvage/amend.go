@@ -1,0 +1,181 @@
+package salvage
+
+import (
+	"context"
+	"math"
+	"math/bits"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// amendments are what the log has corrected in the pages' evidence.
+type amendments struct {
+	// ended records are gone, and needed ones are not.
+	ended, needed map[db.Revision]bool
+	// distrusted records count as missing, so that the log makes them again.
+	distrusted map[db.Revision]bool
+	// repaired counts the records whose key, value and lease were taken from the log.
+	repaired int
+	spool    *store.Spool
+	// repairs are entries of the metadata buckets.
+	repairs db.Buckets
+	// wrongLeases are commits whose leases the keys contradict.
+	wrongLeases map[*commit]bool
+
+	// closed are the stretches in which the log shows that nothing is missing.
+	closed []window
+	// tried are the stretches that it could not fill.
+	tried map[window]bool
+	// guessed are the records that it made again on a state that is not known in full.
+	guessed map[db.Revision]bool
+	// unwitnessed is such a replay that ran to the log's end, with no record after it to check it by.
+	unwitnessed *window
+}
+
+func newAmendments() amendments {
+	return amendments{
+		ended: map[db.Revision]bool{}, needed: map[db.Revision]bool{}, distrusted: map[db.Revision]bool{},
+		repairs: db.Buckets{}, wrongLeases: map[*commit]bool{}, tried: map[window]bool{}, guessed: map[db.Revision]bool{},
+	}
+}
+
+// amend acts on a report, and says whether that changed anything.
+func (s *salvager) amend(ctx context.Context, a *anchored) (isAmended bool, err error) {
+	report := a.report
+	note := func(set map[db.Revision]bool, revision db.Revision) {
+		isAmended = isAmended || !set[revision]
+		set[revision] = true
+	}
+	// The log can make a record again if there is a point before it. Its versions are then
+	// right only if those before them are.
+	distrust := func(revision db.Revision) {
+		if revision.Main > a.first.Revision && len(s.guessed) == 0 && a.first.tie == byLog {
+			note(s.distrusted, revision)
+		}
+	}
+	for _, fault := range report.Corrupt {
+		isRepaired, err := s.repair(ctx, a, fault)
+		if err != nil {
+			return false, err
+		}
+		if isAmended = isAmended || isRepaired; !isRepaired {
+			distrust(fault.Revision)
+		}
+	}
+	for _, fault := range report.Broken {
+		distrust(fault.Revision)
+	}
+	for _, main := range report.Unexplained {
+		distrust(db.Revision{Main: main})
+	}
+	for _, key := range report.Resurrected {
+		if key.Main <= a.mark {
+			note(s.ended, key.Revision)
+		}
+	}
+	for _, revision := range a.unlinkedOf(report.Missing) {
+		note(s.needed, revision)
+	}
+	for _, name := range store.AuthBuckets {
+		if len(report.Repairs[name]) > 0 && s.repairs[name] == nil {
+			s.repairs[name], isAmended = report.Repairs[name], true
+		}
+	}
+	if from := a.metadata.leasesFrom; report.WrongBucket == db.LeaseBucket && from != nil && !isAmended {
+		s.wrongLeases[from], isAmended = true, true
+	}
+	return isAmended, nil
+}
+
+// unlinkedOf returns the last record of each key, if only a branch says that it is gone.
+func (a *anchored) unlinkedOf(keys []verify.MissingKey) (revisions []db.Revision) {
+	wanted := map[uint64]bool{}
+	for _, key := range keys {
+		wanted[match.KeyHash([]byte(key.Name))] = true
+	}
+	for i := a.after(a.mark) - 1; i >= 0 && len(wanted) > 0; i-- {
+		c := a.copyOf(i)
+		if wanted[c.key] && a.fates[i]&isUnlinked != 0 {
+			revisions = append(revisions, c.revision())
+		}
+		delete(wanted, c.key)
+	}
+	return revisions
+}
+
+// repair takes a changed record's key, value and lease from the put that is nearest to it.
+func (s *salvager) repair(ctx context.Context, a *anchored, fault verify.Fault) (bool, error) {
+	c := a.copyOf(a.find(fault.Revision))
+	if s.pool.leaves[c.leaf].file == remadeFile {
+		return false, nil
+	}
+	var reader store.RefReader
+	stored, err := reader.Read(s.pool.refTo(c))
+	if err != nil {
+		return false, err
+	}
+	var best *mvccpb.KeyValue
+	least := math.MaxInt
+	consider := func(op *request.Op) {
+		if op.KeepsLease {
+			op.Lease = stored.Lease
+		}
+		if d := distance(op, stored); op.Verb == request.Put && d < least {
+			least = d
+			best = &mvccpb.KeyValue{
+				Key: slices.Clone(op.Key), Value: slices.Clone(op.Value), Lease: op.Lease,
+				CreateRevision: stored.CreateRevision, ModRevision: stored.Main, Version: stored.Version,
+			}
+		}
+	}
+	for _, index := range fault.Entries {
+		err := s.Log.Between(index-1, index)(ctx, wal.AllKinds, func(e *wal.Entry) error {
+			request.Ops(e, consider)
+			return nil
+		})
+		if err != nil {
+			return false, err
+		}
+	}
+	if best == nil {
+		return false, nil
+	}
+	if s.spool == nil {
+		if s.spool, err = store.NewSpool(s.Scratch); err != nil {
+			return false, err
+		}
+	}
+	s.spool.Add(fault.Revision, false, best)
+	s.repaired++
+	return true, s.addRemade(s.spool.Refs[len(s.spool.Refs)-1])
+}
+
+func (s *salvager) addRemade(ref store.Ref) error {
+	var reader store.RefReader
+	r, err := reader.Read(ref)
+	if err == nil {
+		s.pool.addRemade(ref, r)
+	}
+	return err
+}
+
+// distance counts the bits in which a put and a record differ.
+func distance(op *request.Op, r *db.Record) int {
+	if len(op.Key) != len(r.Key) || len(op.Value) != len(r.Value) {
+		return math.MaxInt
+	}
+	n := bits.OnesCount64(uint64(op.Lease ^ r.Lease))
+	stored := slices.Concat(r.Key, r.Value)
+	for i, c := range slices.Concat(op.Key, op.Value) {
+		n += bits.OnesCount8(c ^ stored[i])
+	}
+	return n
+}

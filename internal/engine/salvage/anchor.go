@@ -1,0 +1,231 @@
+package salvage
+
+import (
+	"context"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// tie says what shows that the cluster had a revision after an entry.
+type tie uint8
+
+const (
+	byLog tie = iota
+	// byCommit rests on a commit's index, and on the last leaf that it leads to.
+	byCommit
+	// byNothing is for records that end at an unknown entry.
+	byNothing
+)
+
+// point is a place where the records meet the log.
+type point struct {
+	match.Point
+	tie tie
+	// succeeded is an entry there that took effect, or zero.
+	succeeded uint64
+	commit    *commit // for byCommit
+}
+
+// anchored is the state at the anchor.
+type anchored struct {
+	*sifted
+	gaps []gap
+	// first is the earliest point that could be an anchor. The log cannot roll over a
+	// gap before it.
+	first, point point
+	store        *store.Store
+	metadata     metadata
+	report       *verify.Report
+}
+
+// oldGaps are those that stay in the result.
+func (a *anchored) oldGaps() []gap {
+	n := slices.IndexFunc(a.gaps, func(g gap) bool { return g.resumesAt > a.first.Revision+1 && g.wholeUpTo >= a.first.Revision })
+	if n < 0 {
+		n = len(a.gaps)
+	}
+	return a.gaps[:n]
+}
+
+func (a *anchored) holes() (holes []db.Gap) {
+	for _, g := range a.oldGaps() {
+		if g.isHole {
+			holes = append(holes, g.Gap)
+		}
+	}
+	return holes
+}
+
+// wholeAfter returns how far the records go on after a revision with none missing.
+func (a *anchored) wholeAfter(revision int64) int64 {
+	i := slices.IndexFunc(a.gaps, func(g gap) bool { return g.resumesAt > revision+1 })
+	return max(revision, a.gaps[i].wholeUpTo) // the last gap never resumes
+}
+
+// isCut reports whether a revision may lack some of its records.
+func (a *anchored) isCut(revision int64) bool {
+	return slices.ContainsFunc(a.gaps, func(g gap) bool { return g.wholeUpTo < revision && revision < g.resumesAt })
+}
+
+func (s *salvager) anchor(ctx context.Context, h *history) (*anchored, error) {
+	a := &anchored{sifted: h.sift(s.bounds)}
+	a.gaps = slices.DeleteFunc(a.sifted.gaps(s.isComplete, s.distrusted), s.isClosed)
+	a.first = s.firstPoint(a)
+	a.point = a.first
+	if later, found := s.lastPoint(a.first.Point, a.wholeAfter(a.first.Revision)); found {
+		a.point = later
+	}
+	var err error
+	if a.metadata, err = s.metadataAt(ctx, a.point); err != nil {
+		return nil, err
+	}
+	a.store = a.recordsIn(0, a.point.Revision, a.metadata.buckets).With(a.markers())
+	return a, nil
+}
+
+// isComplete reports whether a revision is known to have no more records than were found.
+func (s *salvager) isComplete(revision int64) bool {
+	if i := s.landmarkFrom(revision); i < len(s.landmarks) && s.landmarks[i].Revision == revision && s.landmarks[i].IsAlone {
+		return true
+	}
+	return s.commitEnds[revision]
+}
+
+// pointsOf returns the states just before and just after a landmark's entry.
+func pointsOf(l match.Landmark) []point {
+	after := point{Point: l.Point, succeeded: l.Index}
+	if l.Index == 0 {
+		return []point{after}
+	}
+	before := point{Point: match.Point{Revision: l.Revision - 1, Index: l.Index - 1}, succeeded: l.Index}
+	return []point{before, after}
+}
+
+// firstPoint returns the earliest point at or above the mark. Compaction may have removed
+// what an earlier state needs.
+func (s *salvager) firstPoint(a *anchored) point {
+	if s.unwitnessed != nil {
+		return point{Point: s.unwitnessed.to}
+	}
+	var fallback *point
+	for _, l := range s.landmarks[s.landmarkFrom(a.mark):] {
+		for _, p := range pointsOf(l) {
+			switch {
+			case p.Revision < a.mark:
+			case !a.isCut(p.Revision):
+				return p
+			case p.Revision < l.Revision && fallback == nil:
+				fallback = &p // what is missing there is older than this entry
+			}
+		}
+		if fallback != nil {
+			return *fallback
+		}
+	}
+	last := max(a.lastRevision(), a.mark, 1)
+	if p, found := s.lastCommit(match.Point{Revision: max(a.mark, 1) - 1}, last); found {
+		return p
+	}
+	if a.isCut(last) && last > max(a.mark, 1) {
+		last--
+	}
+	return point{Point: match.Point{Revision: last, Index: s.lastKnownIndex}, tie: byNothing}
+}
+
+// lastPoint returns the newest point after another, up to a revision. It takes a commit's
+// word only to get past the end of the log, or past a hole in it.
+func (s *salvager) lastPoint(after match.Point, upTo int64) (last point, found bool) {
+	if i := s.landmarkFrom(upTo + 2); i > 0 {
+		for _, p := range pointsOf(s.landmarks[i-1]) {
+			if p.Revision <= upTo && p.Index > after.Index {
+				last, found = p, true
+			}
+		}
+	}
+	if found {
+		after = last.Point
+	}
+	after.Index = s.Log.Reach(after.Index) + 1
+	after.Revision--
+	if p, isLater := s.lastCommit(after, upTo); isLater {
+		return p, true
+	}
+	return last, found
+}
+
+// lastCommit returns the point of the newest commit from an index on, whose keys end
+// after one revision and up to another.
+func (s *salvager) lastCommit(from match.Point, upTo int64) (last point, found bool) {
+	for _, c := range s.pool.commits() {
+		p := point{Point: pointOf(c), tie: byCommit, commit: c}
+		isInRange := p.Revision > from.Revision && p.Revision <= upTo && p.Index >= from.Index
+		if isInRange && s.isPlausible(p.Point) && (!found || p.Index > last.Index) {
+			last, found = p, true
+		}
+	}
+	return last, found
+}
+
+func pointOf(c *commit) match.Point { return match.Point{Revision: c.revision, Index: c.State.Index} }
+
+// isPlausible reports whether a point fits among the landmarks. The last leaf that an old
+// commit leads to may have been written over by a later one, or never have been written.
+func (s *salvager) isPlausible(p match.Point) bool {
+	const mostEntriesLost = 1 << 32
+	if p.Index == 0 && p.Revision > 1 || p.Index > s.Log.Last()+mostEntriesLost && s.Log.Last() > 0 {
+		return false
+	}
+	next := s.landmarkAfter(p.Index)
+	if next < len(s.landmarks) {
+		l := s.landmarks[next]
+		if l.Revision <= p.Revision || l.Revision-p.Revision > int64(l.Index-p.Index) {
+			return false
+		}
+	}
+	if next == 0 {
+		return true
+	}
+	l := s.landmarks[next-1]
+	return l.Revision <= p.Revision && p.Revision-l.Revision <= int64(p.Index-l.Index)
+}
+
+// recordsIn returns the records that are kept in (after, upTo] as a store.
+func (s *sifted) recordsIn(after, upTo int64, buckets db.Buckets) *store.Store {
+	from, to := s.after(after), s.after(upTo)
+	content := store.New(buckets.Clone(), upTo, func(ctx context.Context, visit store.Visit) error {
+		return s.scan(ctx, from, to, s.isKept, visit)
+	})
+	content.Compacted = min(s.mark, upTo)
+	content.Swept = content.Compacted
+	store.SetCompacted(content.Buckets, content.Compacted)
+	const overhead = 34 // of a record in its leaf
+	for i := from; i < to; i++ {
+		if s.isKept(i) {
+			content.Bytes += int64(s.copyOf(i).size) + overhead
+		}
+	}
+	return content
+}
+
+// markers hold the place of the revisions that are lost above the mark. A store with a
+// silent gap there would itself count as damaged, and one that ends in a gap would serve
+// an older revision.
+func (a *anchored) markers() (markers []store.Ref) {
+	for _, g := range a.oldGaps() {
+		place := db.Revision{Main: g.Before.Main, Sub: g.Before.Sub - 1}
+		switch {
+		case g.Before == db.Revision{} || g.Before.Main > a.point.Revision:
+			place = db.Revision{Main: a.point.Revision}
+		case place.Sub < 0:
+			place = db.Revision{Main: g.Before.Main - 1}
+		}
+		if g.isHole && place.Main > a.mark && place.Compare(g.After) > 0 {
+			markers = append(markers, store.Marker(place))
+		}
+	}
+	return markers
+}

@@ -1,0 +1,96 @@
+package salvage
+
+import (
+	"context"
+	"slices"
+	"sort"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// locate finds the landmarks among all records, gone or not.
+func (s *salvager) locate(ctx context.Context, h *history) ([]match.Landmark, error) {
+	var records []match.Record
+	isInLog := func(record int) bool { return s.writes.PutsKey(h.copyOf(record).key) }
+	err := h.scan(ctx, 0, len(h.records), isInLog, func(r *db.Record) error {
+		if match.IsPut(r) {
+			records = append(records, match.RecordOf(r))
+		}
+		return nil
+	})
+	landmarks := s.writes.Locate(records)
+	if s.IsComplete {
+		birth := match.Landmark{Point: match.Point{Revision: 1}, IsAlone: true}
+		landmarks = slices.Insert(landmarks, 0, birth)
+	}
+	return landmarks, err
+}
+
+// landmarkAfter returns the position of the first landmark after an entry.
+func (s *salvager) landmarkAfter(index uint64) int {
+	return sort.Search(len(s.landmarks), func(i int) bool { return s.landmarks[i].Index > index })
+}
+
+// landmarkFrom returns the position of the first landmark at or after a revision.
+func (s *salvager) landmarkFrom(revision int64) int {
+	return sort.Search(len(s.landmarks), func(i int) bool { return s.landmarks[i].Revision >= revision })
+}
+
+// findBounds takes the highest compaction of any commit or of the log. Pages that a
+// compaction wrote may have reached the disk although its commit did not.
+func (s *salvager) findBounds(h *history) (b bounds, isGuessed bool) {
+	for _, c := range s.pool.commits() {
+		reachesIndex := s.Log.TermAt(c.State.Index) != 0
+		if mark, isKnown := verify.CompactionMark(c.Buckets, &s.writes.Journal, h.lastRevision(), reachesIndex); isKnown {
+			b.mark = max(b.mark, mark)
+		}
+	}
+	var askedAt uint64
+	for _, c := range s.writes.Journal.Compactions {
+		isNew := c.Revision > b.mark || c.Revision == b.mark && askedAt == 0
+		if isNew && s.mayHaveReached(c.Revision, c.Index, h) {
+			b.mark, askedAt = c.Revision, c.Index
+		}
+	}
+	if seen := h.highestJump(); seen > b.mark {
+		b.mark, isGuessed = seen, true
+	}
+	b.compactedBy = forever
+	if next := s.landmarkAfter(askedAt); next < len(s.landmarks) {
+		b.compactedBy = max(s.landmarks[next].Revision-1, b.mark)
+	}
+	b.ended, b.needed = s.ended, s.needed
+	return b, isGuessed
+}
+
+// mayHaveReached reports whether a revision can have existed at an entry of a part of
+// the log that the dbs may have applied. etcd refuses to compact a future revision.
+func (s *salvager) mayHaveReached(revision int64, index uint64, h *history) bool {
+	next := s.landmarkAfter(index)
+	switch {
+	case next < len(s.landmarks):
+		return revision < s.landmarks[next].Revision
+	case next == 0:
+		return revision <= h.lastRevision()
+	}
+	last := s.landmarks[next-1]
+	return s.Log.Covers(last.Index, index) && revision <= last.Revision+int64(index-last.Index) || revision <= h.lastRevision()
+}
+
+// highestJump returns the last revision that is missing between two puts of one leaf.
+// Only compaction does that.
+func (h *history) highestJump() (revision int64) {
+	for i := range h.copies {
+		c := &h.copies[i]
+		if !c.is(followsPrevious) || c.is(isUnreadable|isDeletion) || c.isMarker() {
+			continue
+		}
+		previous := &h.copies[i-1]
+		if !previous.is(isUnreadable|isDeletion) && c.main > previous.main+1 {
+			revision = max(revision, c.main-1)
+		}
+	}
+	return revision
+}

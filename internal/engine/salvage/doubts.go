@@ -1,0 +1,306 @@
+package salvage
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// rangesShown and neighboursShown keep a message to a few lines.
+const rangesShown, neighboursShown = 3, 4
+
+// doubtRecords says what is not proved of the records up to the anchor. Each kind of doubt
+// gives one loss, however many places it has.
+func (s *salvager) doubtRecords(ctx context.Context, a *anchored, result *Result) error {
+	var holes, unproved []gap
+	for _, g := range a.oldGaps() {
+		if g.isHole {
+			holes = append(holes, g)
+		} else {
+			unproved = append(unproved, g)
+		}
+	}
+	kinds := a.classify(s)
+	for _, doubt := range []func() (*loss.Loss, error){
+		func() (*loss.Loss, error) { return s.revisionsLost(ctx, a, holes) },
+		func() (*loss.Loss, error) { return s.unprovedGaps(ctx, a, unproved, kinds.contested) },
+		func() (*loss.Loss, error) { return s.doubtfulKeys(a, kinds.unvouched) },
+		func() (*loss.Loss, error) { return s.guessedRecords(a, kinds.guessed) },
+		func() (*loss.Loss, error) {
+			return a.aboutRecords(loss.RecordsDisputed, kinds.disputed, "the pages hold differing copies of %s, and nothing shows which is right; the one in the newest page is kept")
+		},
+		func() (*loss.Loss, error) {
+			return a.aboutRecords(loss.RecordRotted, kinds.unsafe, "the end of %s lies in a page that may have been written over, so the value may have changed")
+		},
+	} {
+		l, err := doubt()
+		if err != nil {
+			return err
+		}
+		if l != nil {
+			result.Doubts = append(result.Doubts, *l)
+		}
+	}
+	if s.markIsGuessed {
+		result.Doubts = append(result.Doubts, loss.Loss{
+			Code: loss.MarksLost, FirstRevision: a.mark,
+			Message: fmt.Sprintf("the db's compaction mark is lost. It was at revision %d or later, so older revisions of a key may read wrongly", a.mark),
+		})
+	}
+	if s.repaired > 0 {
+		result.Notes = append(result.Notes, text.Count(s.repaired, "record")+" that had changed on disk came back from the log")
+	}
+	if len(s.ended) > 0 {
+		result.Notes = append(result.Notes, text.Count(len(s.ended), "old record")+" left out, since the log shows the deletion")
+	}
+	return nil
+}
+
+// recordKinds are the records up to the anchor that are not beyond doubt.
+type recordKinds struct {
+	// These are kept.
+	unvouched, guessed, disputed, unsafe []int
+	// contested are left out.
+	contested []int
+}
+
+func (a *anchored) classify(s *salvager) (kinds recordKinds) {
+	for i := range a.after(a.point.Revision) {
+		c := a.copyOf(i)
+		switch {
+		case a.fates[i]&(isGone|isUnlinked|isContested) == isUnlinked|isContested && !c.is(isUnreadable):
+			kinds.contested = append(kinds.contested, i)
+		case !a.isKept(i) || c.isMarker():
+		case s.guessed[c.revision()]:
+			kinds.guessed = append(kinds.guessed, i)
+		case a.disputed[c.revision()]:
+			kinds.disputed = append(kinds.disputed, i)
+		case c.main <= a.mark && a.fates[i]&isVouched == 0 && !c.is(isDeletion):
+			kinds.unvouched = append(kinds.unvouched, i)
+		case s.isUnsafe(a, i):
+			kinds.unsafe = append(kinds.unsafe, i)
+		}
+	}
+	return kinds
+}
+
+// isUnsafe reports whether a record that the log does not hold may have lost its end: to
+// zeros that run on into a lost page, or to a new use of a freed overflow page.
+func (s *salvager) isUnsafe(a *anchored, record int) bool {
+	c := a.copyOf(record)
+	l := &a.leaves[c.leaf]
+	isInLog := len(s.landmarks) > 1 && c.main >= s.landmarks[1].Revision
+	if l.file == remadeFile || isInLog {
+		return false
+	}
+	f := a.files[l.file]
+	isLastOfLeaf := a.records[record].best == l.to-1
+	if c.is(endsInZeros) && isLastOfLeaf && f.lostPages[f.pageAt(l.offset+int64(c.at)+int64(c.size)-1)+1] {
+		return true
+	}
+	return c.is(spansPages) && a.isOutdated[c.leaf] && !l.isReachable && a.records[record].copies == 1
+}
+
+// namesOf reads the keys of some records, each once.
+func (h *history) namesOf(records []int) ([]string, error) {
+	var names []string
+	for _, i := range records {
+		key, err := h.keyOf(i)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, text.Escape(key))
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+// aboutRecords returns a loss that doubts the keys of some records, or nil if there are none.
+func (h *history) aboutRecords(code loss.Code, records []int, format string) (*loss.Loss, error) {
+	if len(records) == 0 {
+		return nil, nil
+	}
+	names, err := h.namesOf(records)
+	return &loss.Loss{
+		Code: code, Message: fmt.Sprintf(format, text.Count(len(records), "record")), DoubtfulKeys: names,
+		FirstRevision: h.copyOf(records[0]).main, LastRevision: h.copyOf(records[len(records)-1]).main,
+	}, err
+}
+
+// rangeOf returns the revisions that may lack records, up to a last one.
+func (g gap) rangeOf(upTo int64) (first, last int64) {
+	first = max(g.wholeUpTo+1, 2)
+	return first, max(first, min(g.resumesAt-1, upTo))
+}
+
+// aboutGaps returns a loss that spans some gaps, and the first few in words.
+func (s *salvager) aboutGaps(ctx context.Context, a *anchored, code loss.Code, gaps []gap) (l *loss.Loss, ranges string, err error) {
+	l = &loss.Loss{Code: code}
+	var words []string
+	var lastOf map[uint64]int64
+	for _, g := range gaps {
+		first, last := g.rangeOf(a.point.Revision)
+		l.FirstRevision, l.LastRevision = cmp.Or(l.FirstRevision, first), last
+		words = append(words, text.Range("revision", first, last))
+		w, isInLog := s.windowAround(g)
+		if !isInLog {
+			continue
+		}
+		if lastOf == nil {
+			lastOf = a.lastOldRevisions()
+		}
+		suspects, err := s.suspects(ctx, a, w, lastOf)
+		if err != nil {
+			return nil, "", err
+		}
+		for _, put := range suspects {
+			l.DoubtfulKeys = append(l.DoubtfulKeys, text.Escape(put.Name))
+		}
+	}
+	slices.Sort(l.DoubtfulKeys)
+	l.DoubtfulKeys = slices.Compact(l.DoubtfulKeys)
+	return l, text.List(words, rangesShown), nil
+}
+
+func (s *salvager) revisionsLost(ctx context.Context, a *anchored, holes []gap) (*loss.Loss, error) {
+	if len(holes) == 0 {
+		return nil, nil
+	}
+	l, ranges, err := s.aboutGaps(ctx, a, loss.RevisionsLost, holes)
+	if err != nil {
+		return nil, err
+	}
+	l.Message = fmt.Sprintf("records of %s are gone with damaged pages of %s. A key that was last written there is absent or has an older value", ranges, a.files[0].Name)
+	if l.LastRevision > a.mark {
+		l.Message += ", and one that was deleted there is back"
+	}
+	l.Unnamed = "a lost record takes the name of its key with it, so those keys cannot be named"
+	var beside []int
+	for _, g := range holes[:min(len(holes), neighboursShown/2)] {
+		for _, revision := range []db.Revision{g.After, g.Before} {
+			if i := a.find(revision); revision.Main > 0 && !a.copyOf(i).isMarker() {
+				beside = append(beside, i)
+			}
+		}
+	}
+	l.Neighbours, err = a.namesOf(beside)
+	return l, err
+}
+
+func (s *salvager) unprovedGaps(ctx context.Context, a *anchored, gaps []gap, contested []int) (*loss.Loss, error) {
+	if len(gaps)+len(contested) == 0 {
+		return nil, nil
+	}
+	l, ranges, err := s.aboutGaps(ctx, a, loss.DBCarved, gaps)
+	if err != nil {
+		return nil, err
+	}
+	var parts []string
+	if len(gaps) > 0 {
+		parts = append(parts, fmt.Sprintf("no record is known to be missing, but the pages that joined the leaves of %s are lost, so nothing proves that for %s", a.files[0].Name, ranges))
+		l.Unnamed = "if a whole leaf is missing, its keys are absent and cannot be named"
+	}
+	if len(contested) > 0 {
+		parts = append(parts, fmt.Sprintf("%s in freed pages are left out as deleted long ago, on the word of one page; undelete can bring them back", text.Count(len(contested), "record")))
+	}
+	l.Message = strings.Join(parts, "; ")
+	names, err := a.namesOf(contested)
+	l.DoubtfulKeys = append(l.DoubtfulKeys, names...)
+	return l, err
+}
+
+// doubtfulKeys adds the records that were not seen after the compaction, and whose key
+// the log may have deleted before it.
+func (s *salvager) doubtfulKeys(a *anchored, unvouched []int) (*loss.Loss, error) {
+	for _, key := range a.report.MaybeDeleted {
+		i := a.find(key.Revision)
+		isCurrent := a.records[i].date > a.compactedBy && !a.isOutdated[a.copyOf(i).leaf]
+		if key.Main <= a.mark && !isCurrent && s.mayPrecedeMark(key) {
+			unvouched = append(unvouched, i)
+		}
+	}
+	if len(unvouched) == 0 {
+		return nil, nil
+	}
+	names, err := a.namesOf(unvouched)
+	return &loss.Loss{
+		Code: loss.KeysDoubtful, DoubtfulKeys: names,
+		Message: text.Count(len(names), "key") + " from old pages may have been deleted before the last compaction; they are kept, and listed",
+	}, err
+}
+
+// mayPrecedeMark reports whether compaction can have removed a key's deletion.
+func (s *salvager) mayPrecedeMark(key match.Survivor) bool {
+	above := s.landmarkFrom(s.bounds.mark)
+	return above == len(s.landmarks) || key.EndedBy <= s.landmarks[above].Index
+}
+
+func (s *salvager) guessedRecords(a *anchored, guessed []int) (*loss.Loss, error) {
+	l, err := a.aboutRecords(loss.RefillUncertain, guessed, "%s came back from the log, but compaction had removed the state before them, so their versions may differ from what was served")
+	if s.unwitnessed == nil || err != nil {
+		return l, err
+	}
+	first := s.unwitnessed.from.Revision + 1
+	open := &loss.Loss{
+		Code: loss.RefillUncertain, FirstRevision: first,
+		Message: fmt.Sprintf("the revisions from %d on come from the log, but compaction may have removed some of the state before them, so a request may turn out otherwise than it did", first),
+	}
+	return open, nil
+}
+
+// doubtPoint says how far the place where the records meet the log is not proved.
+func (s *salvager) doubtPoint(a *anchored, p point) []loss.Loss {
+	name := a.files[0].Name
+	switch {
+	case p.tie == byNothing:
+		return []loss.Loss{{
+			Code: loss.IndexUnknown, FirstRevision: p.Revision + 1,
+			Message: fmt.Sprintf("the records of %s are whole up to revision %d, but no entry of the log shows what came next, so later writes may be missing", name, p.Revision),
+		}}
+	case p.tie == byCommit && (!p.commit.isCurrent || p.Revision < a.lastRevision()):
+		return []loss.Loss{{
+			Code: loss.DBCarved, FirstRevision: p.Revision + 1,
+			Message: fmt.Sprintf("%s ends at revision %d with entry %d by the word of one old page, and the log cannot confirm that, so later writes may be missing", name, p.Revision, p.Index),
+		}}
+	}
+	return nil
+}
+
+// describeOrigin says which files and pages the result comes from.
+func (s *salvager) describeOrigin(a *anchored, m metadata, result *Result) {
+	supplied := make([]int, len(a.files))
+	loose := 0
+	for i := range a.after(result.Store.Revision) {
+		l := &a.leaves[a.copyOf(i).leaf]
+		if !a.isKept(i) || l.file == remadeFile {
+			continue
+		}
+		supplied[l.file]++
+		if !l.isReachable {
+			loose++
+		}
+	}
+	result.IsCarved = loose > 0 || m.from == nil || !m.from.isCurrent
+	if loose > 0 {
+		result.Notes = append(result.Notes, text.Count(loose, "record")+" came from pages that the tree no longer reaches")
+	}
+	for i, f := range a.files {
+		if i > 0 && supplied[i] == 0 && (m.from == nil || m.from.file != f) {
+			continue
+		}
+		result.Used = append(result.Used, f.DB)
+		if i > 0 && supplied[i] > 0 {
+			result.Notes = append(result.Notes, fmt.Sprintf("%s came from %s", text.Count(supplied[i], "record"), f.Name))
+		}
+		if f.IsUnproven && (i > 0 || len(s.landmarks) < 2) {
+			result.Doubts = append(result.Doubts, loss.Unproven(f.Name))
+		}
+	}
+}

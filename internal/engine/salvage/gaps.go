@@ -1,0 +1,90 @@
+package salvage
+
+import (
+	"math"
+
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// gap is a place where records are missing, or where nothing shows that none is.
+type gap struct {
+	// After and Before are the records on either side that can be read.
+	db.Gap
+	// wholeUpTo is the last revision before it that is surely whole, and resumesAt the
+	// first after it.
+	wholeUpTo, resumesAt int64
+	// isHole means that a record is known to be missing.
+	isHole bool
+	// isUnproved means that nothing joins two of the records in it that are gone.
+	isUnproved bool
+	// lost counts the missing records whose revision is known.
+	lost int
+}
+
+// gaps returns them in order. The last is the open end. isComplete tells whether a
+// revision is known to have no record after those that were found. Distrusted records
+// count as missing.
+func (s *sifted) gaps(isComplete func(revision int64) bool, distrusted map[db.Revision]bool) (gaps []gap) {
+	var open gap
+	previous := db.Revision{Main: 1}
+	isJoinedSoFar := s.startIsWhole
+	// endsWhole means that the revision of the last kept record has no more records.
+	endsWhole, sawLater := true, false
+	for i := range s.records {
+		c := s.copyOf(i)
+		revision := c.revision()
+		if !sawLater && c.main > open.After.Main {
+			endsWhole = endsWhole || open.lost == 0 && isJoinedSoFar
+			sawLater = true
+		}
+		isJoinedSoFar = isJoinedSoFar || leavesNoRoom(previous, revision, isComplete)
+		if c.main > s.mark && !c.isMarker() && !revision.Follows(previous, s.mark) {
+			open.isHole = true
+		}
+		switch {
+		case s.fates[i]&(isGone|isUnlinked) != 0:
+			open.isUnproved = open.isUnproved || !isJoinedSoFar
+		case c.is(isUnreadable) || distrusted[revision]:
+			open.isHole = true
+			open.lost++
+		default:
+			if open.isHole || open.isUnproved || !isJoinedSoFar {
+				gaps = append(gaps, open.close(revision, endsWhole))
+			}
+			open = gap{Gap: db.Gap{After: revision}}
+			endsWhole, sawLater = isComplete(c.main) && !s.goesOn(i), false
+		}
+		previous, isJoinedSoFar = revision, s.fates[i]&isJoined != 0
+	}
+	return append(gaps, open.close(db.Revision{}, endsWhole))
+}
+
+// goesOn reports whether the next record is of the same revision.
+func (s *sifted) goesOn(record int) bool {
+	return record+1 < len(s.records) && s.copyOf(record+1).main == s.copyOf(record).main
+}
+
+// leavesNoRoom reports whether the numbers alone show that nothing lies between two records.
+func leavesNoRoom(previous, next db.Revision, isComplete func(int64) bool) bool {
+	if next.Main == previous.Main {
+		return next.Sub == previous.Sub+1
+	}
+	return next == db.Revision{Main: previous.Main + 1} && (previous.Main == 1 || isComplete(previous.Main))
+}
+
+func (g gap) close(before db.Revision, afterIsWhole bool) gap {
+	g.Before = before
+	g.wholeUpTo = max(g.After.Main, 1)
+	if !afterIsWhole {
+		g.wholeUpTo--
+	}
+	switch {
+	case before == db.Revision{}:
+		g.resumesAt = math.MaxInt64
+	case before.Sub == 0:
+		g.resumesAt = before.Main
+	default:
+		g.resumesAt = before.Main + 1
+	}
+	return g
+}

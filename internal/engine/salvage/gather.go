@@ -1,0 +1,274 @@
+package salvage
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+	"sort"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// pool is every copy of every record, with the pages that hold them. It keeps 40
+// bytes of a copy, and reads the rest from its file when it is needed.
+type pool struct {
+	files  []*file
+	leaves []leaf
+	copies []copyOf
+	// leases are those that any page holds, current or not.
+	leases db.Bucket
+	// namedLeases are those that any record names.
+	namedLeases map[int64]bool
+}
+
+// file is the pages of one db that are not leaves of the bucket "key".
+type file struct {
+	File
+	// firstLeaf and endLeaf bound its leaves in the pool, which are in file order.
+	firstLeaf, endLeaf int
+	branches           map[uint64]*branch
+	// lists are the pages that look like a list of buckets, or its top.
+	lists   []bucketList
+	commits []*commit
+	// lostPages are where a branch expects a child that is not there.
+	lostPages map[uint64]bool
+}
+
+// leaf is a page of the bucket "key", from any commit.
+type leaf struct {
+	data   *db.File
+	offset int64
+	// date is a revision that existed while the page was in use.
+	date int64
+	// from and to bound its copies in the pool.
+	from, to int32
+	file     int16
+	// isWhole means that it has lost none of its elements.
+	isWhole bool
+	// isReachable means that a meta page leads to it, and hasParent that any branch does.
+	isReachable, hasParent bool
+}
+
+// remadeFile is the file of a record that was made again from the log.
+const remadeFile = -1
+
+// branch is a branch page of the bucket "key", from any commit.
+type branch struct {
+	children               []child
+	date                   int64
+	isReachable, hasParent bool
+}
+
+// child is a page, and the first record that it held when its parent was written.
+type child struct {
+	first db.Revision
+	page  uint64
+}
+
+// copyOf is one copy of a record.
+type copyOf struct {
+	main int64
+	key  uint64
+	sub  uint32
+	leaf int32
+	// at is where its value lies, from the start of the leaf.
+	at    uint32
+	size  int32
+	sum   uint32
+	flags copyFlags
+}
+
+type copyFlags uint8
+
+const (
+	isDeletion copyFlags = 1 << iota
+	// isUnreadable marks a record of which only the revision is left.
+	isUnreadable
+	// needsPrevious marks a deletion or a later version: its key was live before it.
+	needsPrevious
+	// followsPrevious means that nothing lay between it and the copy before it in its leaf.
+	followsPrevious
+	// spansPages marks a record that reaches into an overflow page. Those are written
+	// and reused one by one, and carry no mark of whose they are.
+	spansPages
+	endsInZeros
+)
+
+func (c *copyOf) revision() db.Revision   { return db.Revision{Main: c.main, Sub: int64(c.sub)} }
+func (c *copyOf) is(flags copyFlags) bool { return c.flags&flags != 0 }
+
+// isMarker reports whether it only holds a revision's place, as after a revision bump.
+func (c *copyOf) isMarker() bool { return c.size == 0 && !c.is(isUnreadable) }
+
+// gather reads every page of a file, without following any pointer.
+func (p *pool) gather(ctx context.Context, source File) error {
+	f := &file{File: source, firstLeaf: len(p.leaves), branches: map[uint64]*branch{}}
+	p.files = append(p.files, f)
+	firstCopy := len(p.copies)
+	stage := progress.Start(ctx, "searching the db's pages", f.DB.Size)
+	defer stage.End()
+	err := f.DB.Pages(ctx, func(int64) bool { return false }, func(page *db.Page, isWhole bool) error {
+		stage.Add(int64(len(page.Data)))
+		if len(page.Elements) == 0 {
+			return nil
+		}
+		first := page.Elements[0]
+		_, holdsRevisions := revisionOf(first.Key)
+		switch {
+		case holdsRevisions && page.IsBranch:
+			f.addBranch(page)
+		case holdsRevisions && !first.IsBucket:
+			p.reserve(len(page.Elements), len(p.copies)-firstCopy, page.Offset, f.DB.Size)
+			p.addLeaf(page, isWhole)
+		case first.IsBucket || page.IsBranch:
+			p.addList(page)
+		default:
+			p.addLeases(page)
+		}
+		return nil
+	})
+	f.endLeaf = len(p.leaves)
+	return err
+}
+
+// reserve makes room for the rest of a file at once, judging by the part that has been
+// read. Growing step by step would leave several times as much garbage.
+func (p *pool) reserve(needed, found int, offset, size int64) {
+	const sample = 32 << 20
+	if offset < sample || len(p.copies)+needed <= cap(p.copies) {
+		return
+	}
+	expected := int(float64(found) * float64(size-offset) / float64(offset))
+	p.copies = slices.Grow(p.copies, min(expected+expected/8+needed, 16*found))
+}
+
+// revisionOf reads a key of the bucket "key".
+func revisionOf(key []byte) (db.Revision, bool) {
+	const size = 17
+	isDeletion := len(key) == size+1 && key[size] == 't'
+	if len(key) != size && !isDeletion || key[8] != '_' {
+		return db.Revision{}, false
+	}
+	main, sub := binary.BigEndian.Uint64(key), binary.BigEndian.Uint64(key[9:])
+	return db.Revision{Main: int64(main), Sub: int64(sub)}, main > 0 && main < 1<<62 && sub < 1<<32
+}
+
+func (f *file) addBranch(page *db.Page) {
+	b := &branch{children: make([]child, 0, len(page.Elements))}
+	for _, e := range page.Elements {
+		first, ok := revisionOf(e.Key)
+		if n := len(b.children); !ok || n > 0 && first.Compare(b.children[n-1].first) <= 0 {
+			return
+		}
+		b.children = append(b.children, child{first, e.Child})
+	}
+	f.branches[f.pageAt(page.Offset)] = b
+}
+
+func (f *file) pageAt(offset int64) uint64 { return uint64(offset / f.DB.PageSize) }
+
+// addLeaf takes a leaf's records. It leaves out those whose revision is out of order.
+func (p *pool) addLeaf(page *db.Page, isWhole bool) {
+	fileNumber := len(p.files) - 1
+	data := p.files[fileNumber].DB.File
+	l := leaf{data: data, offset: page.Offset, from: int32(len(p.copies)), file: int16(fileNumber), isWhole: isWhole}
+	var previous db.Revision
+	var previousEnd int64
+	var r db.Record
+	for i, e := range page.Elements {
+		revision, ok := revisionOf(e.Key)
+		isDecoded := ok && r.Decode(e)
+		// Only a put states its revision twice.
+		isConfirmed := isDecoded && match.IsPut(&r)
+		if !ok || revision.Compare(previous) <= 0 || !isConfirmed && !precedesNext(revision, page.Elements[i+1:]) {
+			l.isWhole = false
+			continue
+		}
+		valueAt := e.Offset + int64(len(e.Key))
+		c := copyOf{
+			main: revision.Main, sub: uint32(revision.Sub), leaf: int32(len(p.leaves)),
+			at: uint32(valueAt - page.Offset), size: int32(len(e.Value)), flags: isUnreadable,
+		}
+		if isDecoded {
+			c.describe(&r)
+			if r.Lease != 0 {
+				p.namedLeases[r.Lease] = true
+			}
+		}
+		if int64(c.at)+int64(c.size) > data.PageSize {
+			c.flags |= spansPages
+		}
+		if e.Offset == previousEnd {
+			c.flags |= followsPrevious
+		}
+		p.copies = append(p.copies, c)
+		previous, previousEnd = revision, valueAt+int64(c.size)
+	}
+	if l.to = int32(len(p.copies)); l.to > l.from {
+		l.date = previous.Main
+		p.leaves = append(p.leaves, l)
+	}
+}
+
+func precedesNext(revision db.Revision, rest []db.Element) bool {
+	if len(rest) == 0 {
+		return true
+	}
+	next, ok := revisionOf(rest[0].Key)
+	return !ok || revision.Compare(next) < 0
+}
+
+func (c *copyOf) describe(r *db.Record) {
+	c.key, c.sum, c.flags = match.KeyHash(r.Key), store.Sum(r.Stored.Value), 0
+	if r.Deleted {
+		c.flags |= isDeletion
+	}
+	if r.Deleted || r.Version > 1 {
+		c.flags |= needsPrevious
+	}
+	if n := len(r.Stored.Value); n >= 2 && r.Stored.Value[n-1]|r.Stored.Value[n-2] == 0 {
+		c.flags |= endsInZeros
+	}
+}
+
+func (p *pool) addLeases(page *db.Page) {
+	bucket := db.Bucket{}
+	for _, e := range page.Elements {
+		if len(e.Key) != len(store.LeaseKey(0)) {
+			return
+		}
+		bucket[string(e.Key)] = e.Value
+	}
+	for _, lease := range (db.Buckets{db.LeaseBucket: bucket}).State().Leases {
+		key := store.LeaseKey(lease.ID)
+		p.leases[key] = slices.Clone(bucket[key])
+	}
+}
+
+// addRemade takes in a record that the log has made again.
+func (p *pool) addRemade(ref store.Ref, r *db.Record) {
+	c := copyOf{main: ref.Main, sub: uint32(ref.Sub), leaf: int32(len(p.leaves)), size: ref.Size}
+	c.describe(r)
+	from := int32(len(p.copies))
+	p.leaves = append(p.leaves, leaf{data: ref.File, offset: ref.Offset, date: forever, from: from, to: from + 1, file: remadeFile})
+	p.copies = append(p.copies, c)
+}
+
+// leafAt returns the leaf that lies in a page of a file, or nil.
+func (p *pool) leafAt(f *file, page uint64) *leaf {
+	leaves := p.leaves[f.firstLeaf:f.endLeaf]
+	i := sort.Search(len(leaves), func(i int) bool { return f.pageAt(leaves[i].offset) >= page })
+	if i == len(leaves) || f.pageAt(leaves[i].offset) != page {
+		return nil
+	}
+	return &leaves[i]
+}
+
+// refTo says where a readable copy lies.
+func (p *pool) refTo(c *copyOf) store.Ref {
+	l := &p.leaves[c.leaf]
+	return store.Ref{Revision: c.revision(), File: l.data, Offset: l.offset + int64(c.at), Size: c.size, Sum: c.sum, Deleted: c.is(isDeletion)}
+}

@@ -1,0 +1,210 @@
+package salvage
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sort"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// history is the pool in order of revision, with one copy chosen of each record.
+// Within one history, a revision's record is the same everywhere.
+type history struct {
+	*pool
+	records []record
+	// recordOf gives the record of each copy.
+	recordOf []int32
+	// disputed are the records whose copies differ, with nothing to show which is right.
+	disputed map[db.Revision]bool
+}
+
+// record is all the copies of one revision.
+type record struct {
+	best, copies int32
+	// date is the newest of the leaves that hold it.
+	date int64
+}
+
+func (h *history) copyOf(record int) *copyOf { return &h.copies[h.records[record].best] }
+
+// find returns the first record at or after a revision.
+func (h *history) find(revision db.Revision) int {
+	return sort.Search(len(h.records), func(i int) bool { return h.copyOf(i).revision().Compare(revision) >= 0 })
+}
+
+// after returns the first record of a later revision.
+func (h *history) after(revision int64) int { return h.find(db.Revision{Main: revision + 1}) }
+
+// lastRevision returns that of the newest record that can be read, or zero.
+func (h *history) lastRevision() int64 {
+	for i := len(h.records) - 1; i >= 0; i-- {
+		if c := h.copyOf(i); !c.is(isUnreadable) {
+			return c.main
+		}
+	}
+	return 0
+}
+
+// eachGroup visits the copies of each revision, in order.
+func (p *pool) eachGroup(visit func(copies []int32) error) error {
+	order := make([]int32, len(p.copies))
+	for i := range order {
+		order[i] = int32(i)
+	}
+	slices.SortFunc(order, func(i, j int32) int {
+		a, b := &p.copies[i], &p.copies[j]
+		if a.main != b.main {
+			return cmp.Compare(a.main, b.main)
+		}
+		return cmp.Or(cmp.Compare(a.sub, b.sub), cmp.Compare(i, j))
+	})
+	for len(order) > 0 {
+		n := 1
+		for n < len(order) && p.copies[order[n]].revision() == p.copies[order[0]].revision() {
+			n++
+		}
+		if err := visit(order[:n]); err != nil {
+			return err
+		}
+		order = order[n:]
+	}
+	return nil
+}
+
+// order sorts the pool, and chooses among the copies.
+func (p *pool) order(writes *match.Writes) (*history, error) {
+	h := &history{pool: p, records: make([]record, 0, len(p.copies)), recordOf: make([]int32, len(p.copies)), disputed: map[db.Revision]bool{}}
+	return h, p.eachGroup(func(copies []int32) error {
+		r := record{copies: int32(len(copies))}
+		for _, i := range copies {
+			h.recordOf[i] = int32(len(h.records))
+			r.date = max(r.date, p.leaves[p.copies[i].leaf].date)
+		}
+		var isDisputed bool
+		var err error
+		r.best, isDisputed, err = p.choose(copies, writes)
+		if isDisputed {
+			h.disputed[p.copies[r.best].revision()] = true
+		}
+		h.records = append(h.records, r)
+		return err
+	})
+}
+
+// standing is why a copy should be believed, the strongest reason first.
+type standing struct {
+	isLogged bool
+	// inOnePage is evidence because a page is written whole or not at all.
+	inOnePage bool
+	votes     int
+}
+
+func (s standing) compare(other standing) int {
+	return cmp.Or(compareBool(s.isLogged, other.isLogged), compareBool(s.inOnePage, other.inOnePage), cmp.Compare(s.votes, other.votes))
+}
+
+func compareBool(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
+}
+
+// choose returns the best copy of a record, and whether a differing one is as good.
+func (p *pool) choose(copies []int32, writes *match.Writes) (best int32, isDisputed bool, err error) {
+	if len(copies) == 1 {
+		return copies[0], false, nil
+	}
+	readable := slices.DeleteFunc(slices.Clone(copies), func(i int32) bool { return p.copies[i].is(isUnreadable) })
+	if len(readable) == 0 {
+		return copies[0], false, nil
+	}
+	slices.SortStableFunc(readable, func(i, j int32) int {
+		a, b := &p.leaves[p.copies[i].leaf], &p.leaves[p.copies[j].leaf]
+		return cmp.Or(compareBool(b.file == remadeFile, a.file == remadeFile), compareBool(b.isReachable, a.isReachable), cmp.Compare(b.date, a.date))
+	})
+	best = readable[0]
+	differs := func(i int32) bool { return p.copies[i].sum != p.copies[best].sum }
+	if p.leaves[p.copies[best].leaf].file == remadeFile || !slices.ContainsFunc(readable, differs) {
+		return best, false, nil
+	}
+	standings, err := p.standings(readable, writes)
+	if err != nil {
+		return 0, false, err
+	}
+	for _, i := range readable {
+		if standings[p.copies[i].sum].compare(standings[p.copies[best].sum]) > 0 {
+			best = i
+		}
+	}
+	winner := standings[p.copies[best].sum]
+	for sum, other := range standings {
+		// Votes alone prove little: each new version of a leaf copies what the last one held.
+		isAsGood := other.isLogged == winner.isLogged && other.inOnePage == winner.inOnePage
+		isDisputed = isDisputed || sum != p.copies[best].sum && isAsGood
+	}
+	return best, isDisputed, nil
+}
+
+// standings weighs each reading of a record, by its checksum.
+func (p *pool) standings(copies []int32, writes *match.Writes) (map[uint32]standing, error) {
+	standings := map[uint32]standing{}
+	var reader store.RefReader
+	for _, i := range copies {
+		c := &p.copies[i]
+		s, seen := standings[c.sum]
+		if !seen {
+			r, err := reader.Read(p.refTo(c))
+			if err != nil {
+				return nil, err
+			}
+			s.isLogged = writes.Spells(match.ContentOf(r))
+		}
+		s.inOnePage = s.inOnePage || !c.is(spansPages)
+		s.votes++
+		standings[c.sum] = s
+	}
+	return standings, nil
+}
+
+// scan reads the records in [from, to) for which wanted is true.
+func (h *history) scan(ctx context.Context, from, to int, wanted func(record int) bool, visit store.Visit) error {
+	var reader store.RefReader
+	for i := from; i < to; i++ {
+		c := h.copyOf(i)
+		if c.is(isUnreadable) || !wanted(i) {
+			continue
+		}
+		ref := h.refTo(c)
+		r, err := reader.Read(ref)
+		if err != nil {
+			return err
+		}
+		if h.leaves[c.leaf].file != remadeFile {
+			r.Stored.Offset = ref.Offset - int64(len(r.Stored.Key))
+		}
+		if err := cmp.Or(visit(r), ctx.Err()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func every(int) bool { return true }
+
+// keyOf reads the key of one record.
+func (h *history) keyOf(record int) (string, error) {
+	var reader store.RefReader
+	r, err := reader.Read(h.refTo(h.copyOf(record)))
+	if err != nil {
+		return "", err
+	}
+	return string(r.Key), nil
+}

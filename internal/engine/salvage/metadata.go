@@ -1,0 +1,263 @@
+package salvage
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
+	"github.com/etcdrescue/etcdrescue/internal/engine/rewind"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/journal"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// Leases, alarms and auth come from the commits whose pages are left. Each may come from
+// another commit, as one often keeps what the other has lost. A commit is exact if the log
+// runs from its index to the anchor, in either direction. Auth cannot be rolled back.
+
+// metadata is the metadata buckets at a point.
+type metadata struct {
+	buckets db.Buckets
+	// unproved are leases that the log revokes later, and that no page holds. They are left out.
+	unproved []int64
+	// laterAuth, if set, is the commit that the auth buckets come from. It has applied
+	// changes to auth that lie after the point.
+	laterAuth *dated
+	// leasesFrom is the commit that the leases come from, or nil if none has them for sure.
+	leasesFrom *commit
+	// from is the commit that the rest comes from, or nil.
+	from   *commit
+	doubts []loss.Loss
+}
+
+// dated is a commit with its place in one run of the log.
+type dated struct {
+	*commit
+	// index may be journal.Anytime.
+	index uint64
+	// isInRun means that the log runs from it to the point.
+	isInRun bool
+}
+
+// run is the unbroken stretch of the log around a point.
+type run struct {
+	at, since, reach uint64
+	changes          *journal.Journal
+	commits          []dated // the best first
+}
+
+func (s *salvager) runAround(ctx context.Context, p point) (*run, error) {
+	r := &run{at: p.Index, since: s.Log.Since(p.Index), reach: s.Log.Reach(p.Index), changes: &s.writes.Journal}
+	if r.since+1 > s.Log.First() || r.reach < s.Log.Last() {
+		var err error
+		if r.changes, err = s.Log.Journal(ctx, r.since, r.reach); err != nil {
+			return nil, err
+		}
+	}
+	for _, c := range s.pool.commits() {
+		r.commits = append(r.commits, s.date(c, r, p))
+	}
+	if s.IsComplete && r.since == 0 {
+		r.commits = append(r.commits, dated{commit: birth(), isInRun: true})
+	}
+	distance := func(d dated) uint64 { return max(d.index, r.at) - min(d.index, r.at) }
+	slices.SortStableFunc(r.commits, func(a, b dated) int {
+		return cmp.Or(compareBool(b.isInRun, a.isInRun), cmp.Compare(distance(a), distance(b)), compareBool(b.isCurrent, a.isCurrent))
+	})
+	return r, nil
+}
+
+// date trusts a commit's index if that lies in the run. A restore resets the index, and
+// then only its keys can show that the commit is from within the run.
+func (s *salvager) date(c *commit, r *run, p point) dated {
+	index := c.State.Index
+	if r.since <= index && index <= r.reach && p.tie != byNothing {
+		return dated{c, index, true}
+	}
+	first, next := s.landmarkAfter(r.since), s.landmarkAfter(r.reach)
+	endsInRun := first < next && s.landmarks[first].Revision <= c.revision && c.revision <= p.Revision+int64(r.reach-r.at)
+	if endsInRun && c.isCurrent && !s.isPlausible(pointOf(c)) {
+		return dated{c, journal.Anytime, true}
+	}
+	return dated{c, index, false}
+}
+
+// birth is the commit of a cluster that has applied nothing.
+func birth() *commit {
+	c := &commit{Tree: &db.Tree{Buckets: db.NewBuckets()}, listed: map[string]bool{}}
+	for name := range c.Buckets {
+		c.listed[name] = true
+	}
+	return c
+}
+
+// first returns the best commit that has the buckets whole and passes a test, or nil.
+func (r *run) first(buckets []string, passes func(dated) bool) *dated {
+	for i, c := range r.commits {
+		if c.has(buckets...) && passes(c) {
+			return &r.commits[i]
+		}
+	}
+	return nil
+}
+
+func anyCommit(dated) bool { return true }
+
+func (s *salvager) metadataAt(ctx context.Context, p point) (m metadata, err error) {
+	r, err := s.runAround(ctx, p)
+	if err != nil {
+		return m, err
+	}
+	m.buckets = db.NewBuckets()
+	hasFile := func(c dated) bool { return c.file != nil }
+	if rest := cmp.Or(r.first([]string{db.MetaBucket, db.ClusterBucket}, hasFile), r.first(nil, hasFile)); rest != nil {
+		m.buckets, m.from = rest.Buckets.Clone(), rest.commit
+	}
+	if err := s.takeAlarms(&m, r); err != nil {
+		return m, err
+	}
+	if err := s.takeLeases(&m, r); err != nil {
+		return m, err
+	}
+	if err := s.takeAuth(ctx, &m, r); err != nil {
+		return m, err
+	}
+	for name, bucket := range s.repairs {
+		maps.Copy(m.buckets[name], bucket)
+	}
+	store.SetIndex(m.buckets, p.Index, 0)
+	return m, nil
+}
+
+func (s *salvager) takeAlarms(m *metadata, r *run) error {
+	agrees := func(c dated) bool {
+		return c.index == journal.Anytime || r.changes.AgreesOnAlarms(verify.StoredAt(c.Buckets, c.index, s.Version))
+	}
+	c := cmp.Or(r.first([]string{db.AlarmBucket}, agrees), r.first([]string{db.AlarmBucket}, anyCommit))
+	stored, from := []db.Alarm(nil), uint64(journal.Anytime)
+	if c != nil {
+		stored = c.State.Alarms
+	}
+	if c != nil && c.isInRun && agrees(*c) {
+		from = c.index
+	}
+	// An alarm is rare, so one in a hole of the log is not worth a doubt of its own.
+	if c == nil || !c.isInRun && (len(stored) > 0 || s.writes.Journal.LastAlarmChange() > 0) {
+		m.doubts = append(m.doubts, loss.Loss{
+			Code:    loss.MarksLost,
+			Message: "the db's alarms are damaged, so a write that an alarm refused may be applied",
+		})
+	}
+	return store.SetAlarms(m.buckets, r.changes.Alarms(stored, from, r.at))
+}
+
+// takeLeases needs a commit only for the leases that are older than the log. The pages of
+// its lease bucket may be of another commit, so it must agree with the log on the others.
+func (s *salvager) takeLeases(m *metadata, r *run) error {
+	agreesAt := func(c dated, index uint64) bool {
+		return index != journal.Anytime && r.changes.AgreesOnLeases(verify.StoredAt(c.Buckets, index, s.Version))
+	}
+	c := r.first([]string{db.LeaseBucket}, func(c dated) bool {
+		isPassedOver := s.wrongLeases[c.commit]
+		return c.isInRun && !isPassedOver && (c.index == journal.Anytime || agreesAt(c, c.index) || agreesAt(c, r.at))
+	})
+	stored, from := db.Buckets{db.AlarmBucket: m.buckets[db.AlarmBucket]}, uint64(journal.Anytime)
+	nearest := r.first([]string{db.LeaseBucket}, anyCommit)
+	switch {
+	case c != nil:
+		m.leasesFrom = c.commit
+		stored[db.LeaseBucket] = c.Buckets[db.LeaseBucket]
+		if agreesAt(*c, c.index) {
+			from = c.index
+		}
+	case nearest != nil && !nearest.isInRun:
+		stored[db.LeaseBucket] = nearest.Buckets[db.LeaseBucket]
+	default: // better a lease too many than one too few: it only expires again
+		stored[db.LeaseBucket] = s.pool.leases
+	}
+	if from != journal.Anytime { // the alarms must be those at from
+		if err := store.SetAlarms(stored, r.changes.Alarms(store.Alarms(stored), r.at, from)); err != nil {
+			return err
+		}
+	}
+	moved, older, err := rewind.Buckets(stored, r.changes, from, r.at)
+	if err != nil {
+		return err
+	}
+	leases := moved[db.LeaseBucket]
+	for _, id := range older {
+		value, isSeen := s.pool.leases[store.LeaseKey(id)]
+		switch {
+		case isSeen:
+			leases[store.LeaseKey(id)] = value
+		case s.pool.namedLeases[id]:
+			store.PutLease(moved, db.Lease{ID: id, TTL: rewind.UnknownTTL})
+		default:
+			m.unproved = append(m.unproved, id)
+		}
+	}
+	m.buckets[db.LeaseBucket] = leases
+	return nil
+}
+
+func (s *salvager) takeAuth(ctx context.Context, m *metadata, r *run) error {
+	same := r.first(store.AuthBuckets, func(c dated) bool { return c.isInRun && !r.changes.ChangesAuth(c.index, r.at) })
+	earlier := r.first(store.AuthBuckets, func(c dated) bool { return c.isInRun && c.index <= r.at })
+	later := r.first(store.AuthBuckets, func(c dated) bool { return c.isInRun && c.index != journal.Anytime })
+	c := cmp.Or(same, earlier, later, r.first(store.AuthBuckets, anyCommit))
+	if c == nil {
+		m.doubts = append(m.doubts, authLost(m.buckets))
+		return nil
+	}
+	auth := c.Buckets
+	switch c {
+	case same:
+	case earlier:
+		onlyAuth := func(ctx context.Context, kinds wal.KindSet, visit func(*wal.Entry) error) error {
+			return s.Log.Between(c.index, r.at)(ctx, kinds&wal.Kinds(wal.Auth), visit)
+		}
+		start := store.Empty()
+		start.Buckets = c.Buckets
+		made, err := replay.Run(ctx, start, onlyAuth, replay.Options{Version: s.Version, Scratch: s.Scratch})
+		if err != nil {
+			return err
+		}
+		auth = made.Buckets
+	case later:
+		m.laterAuth = c
+	default:
+		if store.EverHadAuth(auth) || len(s.writes.Journal.AuthChanges) > 0 {
+			m.doubts = append(m.doubts, authUncertain())
+		}
+	}
+	for _, name := range store.AuthBuckets {
+		m.buckets[name] = maps.Clone(auth[name])
+	}
+	return nil
+}
+
+func authUncertain() loss.Loss {
+	return loss.Loss{
+		Code:    loss.AuthUncertain,
+		Message: "users or roles may have changed in entries that are lost; check them, as they may be older or weaker than they were",
+	}
+}
+
+func authLost(left db.Buckets) loss.Loss {
+	mode := "SWITCHED OFF, so anyone who can connect may read and write"
+	if store.IsAuthEnabled(left) {
+		mode = "on, but users or roles may be missing"
+	}
+	users, roles := text.Count(len(left[db.UsersBucket]), "user"), text.Count(len(left[db.RolesBucket]), "role")
+	return loss.Loss{
+		Code:    loss.AuthLost,
+		Message: fmt.Sprintf("the auth settings are damaged: auth comes back %s (%s and %s remain)", mode, users, roles),
+	}
+}

@@ -1,0 +1,265 @@
+package salvage
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
+	"github.com/etcdrescue/etcdrescue/internal/engine/rewind"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// The replay from the anchor is only a check: the result is the state at the anchor, and
+// the user's own etcd applies the log. But where the log ends and the records go on, the
+// replay's records join them to the anchor's, and the search for an anchor goes on there.
+
+// stage is a whole state on the way.
+type stage struct {
+	point    point
+	store    *store.Store
+	metadata metadata
+}
+
+// roll is a replay from a stage to the end of its run of the log.
+type roll struct {
+	*replay.Result
+	// start is the stage's store, with the leases that the replay has shown it to have.
+	start *store.Store
+	// disagreeing are the records that the replay contradicts.
+	disagreeing []int
+	// isAmbiguous means that the replay may have ended otherwise, with no record to tell.
+	isAmbiguous bool
+}
+
+func (s *salvager) rollForward(ctx context.Context, a *anchored) (*Result, error) {
+	result := &Result{Report: a.report}
+	if err := s.doubtRecords(ctx, a, result); err != nil {
+		return nil, err
+	}
+	isIncomplete := slices.ContainsFunc(result.Doubts, func(l loss.Loss) bool { return l.Code.Spreads() })
+	at := stage{a.point, a.store, a.metadata}
+	for {
+		made, err := s.replayFrom(ctx, a, at)
+		if err != nil {
+			return nil, err
+		}
+		whole := a.wholeAfter(made.Revision)
+		isLast := whole == made.Revision || len(made.disagreeing) > 0
+		keepsReplay := !isLast || at.metadata.laterAuth != nil
+		if err := s.doubtRoll(a, at, made, keepsReplay && (isIncomplete || len(made.Caveats) > 0), result); err != nil {
+			return nil, err
+		}
+		result.EndRevision = made.Revision
+		if isLast {
+			at.store = made.start
+			return result, s.finish(ctx, a, at, result)
+		}
+		reach := s.Log.Reach(at.point.Index)
+		result.Notes = append(result.Notes, fmt.Sprintf("the log breaks off after entry %d, and the db's own records lead on to revision %d", reach, whole))
+		next, isTied := s.lastPoint(match.Point{Revision: made.Revision, Index: reach}, whole)
+		if !isTied {
+			next = point{Point: match.Point{Revision: whole, Index: reach}, tie: byNothing}
+		}
+		if at, err = s.bridge(ctx, a, made, next); err != nil {
+			return nil, err
+		}
+		if !isTied {
+			result.EndRevision = whole
+			return result, s.finish(ctx, a, at, result)
+		}
+	}
+}
+
+// bridge goes on from the end of a replay with the records up to a later point.
+func (s *salvager) bridge(ctx context.Context, a *anchored, made *roll, to point) (stage, error) {
+	m, err := s.metadataAt(ctx, to)
+	if err != nil {
+		return stage{}, err
+	}
+	joined := made.Then(a.recordsIn(made.Revision, to.Revision, m.buckets))
+	joined.Compacted = max(joined.Compacted, made.Compacted)
+	return stage{to, joined, m}, nil
+}
+
+// replayFrom tries both readings of the leases that may never have existed.
+func (s *salvager) replayFrom(ctx context.Context, a *anchored, at stage) (*roll, error) {
+	without, err := s.replayOnce(ctx, a, at, nil)
+	if err != nil {
+		return nil, err
+	}
+	var named []int64
+	for _, put := range s.writes.PutsIn(at.point.Index, s.Log.Reach(at.point.Index)) {
+		if slices.Contains(at.metadata.unproved, put.Lease) && !slices.Contains(named, put.Lease) {
+			named = append(named, put.Lease)
+		}
+	}
+	if len(named) == 0 {
+		return without, nil
+	}
+	with, err := s.replayOnce(ctx, a, at, named)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(with.disagreeing) > len(without.disagreeing):
+		return without, nil
+	}
+	// A client seldom names a lease that has ended, and then revokes it.
+	with.isAmbiguous = len(with.disagreeing) == len(without.disagreeing) && with.Revision != without.Revision
+	return with, nil
+}
+
+func (s *salvager) replayOnce(ctx context.Context, a *anchored, at stage, leases []int64) (*roll, error) {
+	r := &roll{start: at.store.Clone()}
+	for _, id := range leases {
+		store.PutLease(r.start.Buckets, db.Lease{ID: id, TTL: rewind.UnknownTTL})
+	}
+	base := r.start
+	if at.metadata.laterAuth != nil {
+		base = base.Clone()
+		if err := rewind.Auth(ctx, base.Buckets, s.Log, at.point.succeeded); err != nil {
+			return nil, err
+		}
+	}
+	reach := s.Log.Reach(at.point.Index)
+	if at.point.tie == byNothing {
+		reach = at.point.Index
+	}
+	var err error
+	r.Result, err = s.Replay(ctx, base, at.point.Index, reach, replay.Options{Preview: true})
+	if err != nil {
+		return nil, err
+	}
+	r.disagreeing, err = a.disagreeing(r.Added, at.point.Revision, r.Revision)
+	return r, err
+}
+
+// disagreeing compares the pages' records in (after, upTo] with a replay's. It excuses
+// what only a changed byte or a foreign page explains, since the log has checksums.
+func (h *history) disagreeing(made []store.Ref, after, upTo int64) (records []int, err error) {
+	var strangers, renamed []int
+	for i := h.after(after); i < h.after(upTo); i++ {
+		c := h.copyOf(i)
+		ref, found := store.FindRef(made, c.revision())
+		switch {
+		case c.is(isUnreadable):
+		case found && ref.Sum == c.sum && ref.Deleted == c.is(isDeletion):
+			strangers = nil // a later record agrees, so they are of another history
+		case found:
+			sameKey, sameVersion, err := h.compare(c, ref)
+			switch {
+			case err != nil:
+				return nil, err
+			case sameVersion && sameKey:
+			case sameVersion && ref.Size == c.size:
+				renamed = append(renamed, i)
+			case !sameKey && !h.leaves[c.leaf].hasParent:
+				strangers = append(strangers, i)
+			default:
+				records = append(records, i)
+			}
+		default:
+			records = append(records, i)
+		}
+	}
+	if len(renamed) > 1 { // a missing key shifts all the deletions of a range
+		records = append(records, renamed...)
+	}
+	records = append(records, strangers...)
+	slices.Sort(records)
+	return records, nil
+}
+
+func (h *history) compare(c *copyOf, made store.Ref) (sameKey, sameVersion bool, err error) {
+	var storedReader, madeReader store.RefReader
+	x, err := storedReader.Read(h.refTo(c))
+	if err != nil {
+		return false, false, err
+	}
+	y, err := madeReader.Read(made)
+	if err != nil {
+		return false, false, err
+	}
+	return string(x.Key) == string(y.Key), x.Version == y.Version && x.CreateRevision == y.CreateRevision, nil
+}
+
+// doubtRoll says where the replay is not proved. isUnsure means that its records become
+// part of the result, although its start or its rules may differ from the cluster's.
+func (s *salvager) doubtRoll(a *anchored, at stage, made *roll, isUnsure bool, result *Result) error {
+	first := at.point.Revision + 1
+	isWitnessed := a.lastRevision() >= made.Revision && len(made.disagreeing) == 0
+	hasOtherAuth := at.metadata.laterAuth != nil && !isWitnessed
+	if len(made.disagreeing) == 0 && !made.isAmbiguous && !isUnsure && !hasOtherAuth {
+		return nil
+	}
+	doubt := loss.Loss{
+		Code: loss.RefillUncertain, FirstRevision: first,
+		Message: fmt.Sprintf("the revisions from %d on come from the log, but on a state that is not known in full, so a request may turn out otherwise than it did", first),
+	}
+	if len(made.disagreeing) > 0 {
+		revision := a.copyOf(made.disagreeing[0]).main
+		doubt.Message = fmt.Sprintf("the log does not make revision %d as the db has it, so the revisions from %d on, or a key that they change, may be wrong", revision, first)
+	}
+	var err error
+	doubt.DoubtfulKeys, err = a.namesOf(made.disagreeing)
+	result.Doubts = append(result.Doubts, doubt)
+	return err
+}
+
+// finish makes the result of the last stage.
+func (s *salvager) finish(ctx context.Context, a *anchored, at stage, result *Result) (err error) {
+	m := at.metadata
+	result.Store, result.Index = at.store, at.point.Index
+	if m.laterAuth != nil {
+		if result.Store, err = s.catchUpWithAuth(ctx, at); err != nil {
+			return err
+		}
+		result.Index = m.laterAuth.index
+	}
+	result.Store = result.Store.Clone()
+	store.SetIndex(result.Store.Buckets, result.Index, 0)
+	store.SetCompacted(result.Store.Buckets, result.Store.Compacted)
+	result.IsBeyondLog = at.point.tie == byNothing && s.Log.Last() > 0
+	result.Doubts = append(result.Doubts, m.doubts...)
+	result.Doubts = append(result.Doubts, s.doubtPoint(a, at.point)...)
+	if m.leasesFrom == nil {
+		made, err := rewind.AddNamedLeases(ctx, result.Store)
+		if err != nil {
+			return err
+		}
+		result.Doubts = append(result.Doubts, leasesLost(made))
+	}
+	s.describeOrigin(a, m, result)
+	return nil
+}
+
+// catchUpWithAuth applies the log up to the commit that the auth buckets come from. The
+// user's etcd would apply its changes to auth a second time.
+func (s *salvager) catchUpWithAuth(ctx context.Context, at stage) (*store.Store, error) {
+	later := at.metadata.laterAuth
+	start := at.store.Clone()
+	if err := rewind.Auth(ctx, start.Buckets, s.Log, at.point.succeeded); err != nil {
+		return nil, err
+	}
+	made, err := s.Replay(ctx, start, at.point.Index, later.index, replay.Options{Preview: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range store.AuthBuckets {
+		made.Buckets[name] = maps.Clone(later.Buckets[name])
+	}
+	return made.Store, nil
+}
+
+func leasesLost(made int) loss.Loss {
+	message := "the list of leases is damaged or outdated, so a lease without keys may be missing, and one that had ended may be back until it expires"
+	if made > 0 {
+		message += fmt.Sprintf("; %s that only keys name get %d s to live", text.Count(made, "lease"), rewind.UnknownTTL)
+	}
+	return loss.Loss{Code: loss.LeasesLost, Message: message}
+}

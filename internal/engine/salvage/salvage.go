@@ -1,0 +1,164 @@
+// Package salvage makes a base from dbs that are damaged.
+//
+// Patching the holes of a damaged tree gives a state that never existed. Salvage
+// rebuilds an older state that is whole, and leaves the rest to the log:
+//
+//  1. Gather the records of every leaf of every db, reachable or not (gather.go).
+//  2. Tell the records that compaction removed from those that are missing (sift.go).
+//  3. Anchor: find the newest revision up to which the records are whole, and that the
+//     log ties to an index (anchor.go). Take the metadata buckets there (metadata.go).
+//  4. Verify that state against the log, like any db, and amend the pool with what
+//     that shows (amend.go). A gap in the compacted part of the log is filled from
+//     the log if it can be (refill.go).
+//  5. Roll forward, and check the replay with the records above the anchor. Where the
+//     log has a hole, whole records bridge it (roll.go).
+//
+// It stops at the first revision that neither can supply. What is not proved on the
+// way becomes a doubt, which needs the user's consent (doubts.go).
+package salvage
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// File is a db that may hold records of this history.
+type File struct {
+	DB   *evidence.DB
+	Name string
+	// IsUnproven means that nothing but its records can show that it belongs.
+	IsUnproven bool
+}
+
+// Result is a candidate for a base.
+type Result struct {
+	Store *store.Store
+	// Index is the last entry that it has applied.
+	Index uint64
+	// EndRevision is the revision after the log that follows it.
+	EndRevision int64
+	// IsBeyondLog means that it holds revisions that no readable entry made.
+	IsBeyondLog bool
+	// IsCarved means that some of it came from pages that no meta page reaches.
+	IsCarved bool
+	// Used are the files that supplied a record or a bucket, the main one first.
+	Used []*evidence.DB
+	// NewestRevision is that of the last record in any page, kept or not.
+	NewestRevision int64
+	// Report is what the comparison with the log found at the anchor, after all repairs.
+	Report *verify.Report
+	Doubts []loss.Loss
+	Notes  []string
+}
+
+// maxAmendments bounds the rounds of verifying and amending. Each kind of amendment
+// needs one round, and one kind can hide the next.
+const maxAmendments = 4
+
+// salvager holds what the steps share. Only amendments change it.
+type salvager struct {
+	verify.Witness
+	// lastKnownIndex is the last entry that the sources are known to have held.
+	lastKnownIndex uint64
+	pool           *pool
+	writes         *match.Writes // of the whole log
+	landmarks      []match.Landmark
+	// commitEnds are the revisions with which some commit ends, so no transaction is cut there.
+	commitEnds map[int64]bool
+	bounds     bounds
+	// markIsGuessed means that only gaps in the leaves show the last compaction.
+	markIsGuessed bool
+	amendments
+}
+
+// Run salvages the files, of which the first is the main one. It returns nil if they
+// hold no record.
+func Run(ctx context.Context, files []File, witness verify.Witness, lastKnownIndex uint64) (*Result, error) {
+	p, leftOut, err := gatherAll(ctx, files)
+	if err != nil {
+		return nil, err
+	}
+	s := &salvager{Witness: witness, lastKnownIndex: lastKnownIndex, pool: p, amendments: newAmendments()}
+	h, err := s.survey(ctx)
+	if h == nil || err != nil {
+		return nil, err
+	}
+	a, err := s.settle(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.rollForward(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range leftOut {
+		result.Notes = append(result.Notes, fmt.Sprintf("%s is left out: its records differ from those of %s", f.Name, files[0].Name))
+	}
+	result.NewestRevision = h.lastRevision()
+	return result, nil
+}
+
+// survey orders the pool, and finds the landmarks and the compaction mark.
+func (s *salvager) survey(ctx context.Context) (h *history, err error) {
+	buckets := db.NewBuckets()
+	if commits := s.pool.commits(); len(commits) > 0 {
+		buckets = commits[0].Buckets
+	}
+	s.writes, err = match.ReadWrites(ctx, s.Log.Between(0, s.Log.Last()), buckets)
+	if err != nil {
+		return nil, err
+	}
+	h, err = s.pool.order(s.writes)
+	if err != nil || h.lastRevision() == 0 && len(s.pool.commits()) == 0 {
+		return nil, err
+	}
+	if s.landmarks, err = s.locate(ctx, h); err != nil {
+		return nil, err
+	}
+	s.commitEnds = map[int64]bool{}
+	for _, c := range s.pool.commits() {
+		s.commitEnds[c.revision] = s.commitEnds[c.revision] || s.pool.endsWhole(c)
+	}
+	s.bounds, s.markIsGuessed = s.findBounds(h)
+	return h, nil
+}
+
+// settle anchors and verifies until the log has nothing more to correct.
+func (s *salvager) settle(ctx context.Context, h *history) (*anchored, error) {
+	for round := 0; ; round++ {
+		a, err := s.anchor(ctx, h)
+		if err != nil {
+			return nil, err
+		}
+		copies := len(s.pool.copies)
+		isAmended := false
+		if round < maxAmendments {
+			if isAmended, err = s.refill(ctx, a); err != nil {
+				return nil, err
+			}
+		}
+		if !isAmended {
+			if a.report, err = s.Store(ctx, a.store, a.point.Index, a.holes()); err != nil {
+				return nil, err
+			}
+			if round >= maxAmendments {
+				return a, nil
+			}
+			if isAmended, err = s.amend(ctx, a); !isAmended || err != nil {
+				return a, err
+			}
+		}
+		if len(s.pool.copies) > copies {
+			if h, err = s.pool.order(s.writes); err != nil {
+				return nil, err
+			}
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// OpenEnd returns why a source may once have held more than can be seen, or "".
+func (v *View) OpenEnd(s *evidence.Source) string {
+	if s.Log == nil {
+		if s.Kind == source.DataDir {
+			return "it has no WAL (if etcd ran with --wal-dir, give that flag)"
+		}
+		return ""
+	}
+	last, _ := s.Log.Last()
+	applied := uint64(0)
+	for _, b := range v.Bases {
+		if b.Source == s && b.File == s.DB && b.isBelieved() && (!b.isSalvaged() || len(v.Sources) == 1) {
+			applied = max(applied, b.Index)
+		}
+	}
+	hidden, isOnlyTorn := int64(0), true
+	for _, d := range s.Log.Trailing {
+		hidden += d.MaxEntries
+		isOnlyTorn = isOnlyTorn && d.Kind == wal.TornTail
+	}
+	switch reached := max(applied, s.Log.State.Commit); {
+	case !isOnlyTorn && last+uint64(hidden) > max(applied, v.End):
+		return fmt.Sprintf("the end of its WAL is damaged (%s)", s.Log.Trailing[0].Position)
+	case isOnlyTorn && reached > last:
+		return fmt.Sprintf("its WAL ends at entry %d, but it had reached entry %d", last, reached)
+	case s.Log.Full && s.Kind == source.DataDir:
+		return "its last WAL segment is full, so a later one is probably missing"
+	}
+	return ""
+}
+
+// quorumIsCovered reports whether every quorum includes another member whose log
+// is whole, so that one of those holds each write that was acknowledged.
+func (v *View) quorumIsCovered(damaged *evidence.Source) bool {
+	members, _ := v.Members.At(max(v.End, v.LastKnownIndex))
+	whole := map[cluster.ID]bool{}
+	furthest := uint64(0)
+	for _, s := range v.Sources {
+		id := s.Identity().MemberID
+		member, isMember := members.Find(id)
+		isOtherVoter := isMember && !member.IsLearner && id != damaged.Identity().MemberID
+		if isOtherVoter && s.Kind == source.DataDir && v.OpenEnd(s) == "" && !loss.Has(CarvedLosses(s, nil), loss.EndUnknown) {
+			last, _ := s.Last()
+			whole[id], furthest = true, max(furthest, last)
+		}
+	}
+	voters := len(members.Voters())
+	// Copies that all lack a committed entry are older than the damage.
+	return len(whole) > 0 && voters-len(whole) < voters/2+1 && furthest >= v.Committed()
+}
+
+// outrunsDamage reports whether the other logs go on past a source's last entry
+// by at least as many bytes as the damage at its end can hide.
+func (v *View) outrunsDamage(ctx context.Context, s *evidence.Source) (bool, error) {
+	if s.Log == nil || s.Log.Full || len(s.Log.Trailing) == 0 {
+		return false, nil
+	}
+	hidden := int64(0)
+	for _, d := range s.Log.Trailing {
+		if !isBounded(s.Log, d) {
+			return false, nil
+		}
+		hidden += d.Length
+	}
+	last, _ := s.Log.Last()
+	err := v.Log.Between(last, v.End)(ctx, wal.AllKinds, func(e *wal.Entry) error {
+		const leastFraming = 20
+		hidden -= int64(len(e.Data)) + leastFraming
+		return nil
+	})
+	return hidden <= 0, err
+}
+
+// isBounded reports whether damage is changed bytes, with the segment's unused space after them.
+func isBounded(log *wal.Log, d wal.Damage) bool {
+	last := log.Segments[len(log.Segments)-1]
+	mayHideAny := slices.Contains([]wal.DamageKind{wal.TornTail, wal.Cut, wal.MissingSegment, wal.Foreign}, d.Kind)
+	return !mayHideAny && (d.Segment != last.Name || d.Offset+d.Length < last.Size)
+}
+
+// isBesideWAL reports whether a lone db file was named from inside a data dir.
+func isBesideWAL(s *evidence.Source) bool {
+	found, _ := filepath.Glob(filepath.Join(filepath.Dir(s.File), "..", "wal", "*.wal")) // a bad pattern finds nothing
+	return s.Kind == source.Backup && filepath.Base(filepath.Dir(s.File)) == "snap" && len(found) > 0
+}

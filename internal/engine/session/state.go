@@ -1,0 +1,88 @@
+package session
+
+import (
+	"context"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/internal/kube"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/wal"
+)
+
+// replayTail is the one way in which a base's tail is applied.
+func (x *examiner) replayTail(ctx context.Context, b *Base, end uint64, options replay.Options) (*replay.Result, error) {
+	if b == nil {
+		return nil, ErrNoBase
+	}
+	options.Loaded = b.needs
+	return x.witness(b.version).Replay(ctx, b.Store, b.Index, end, options)
+}
+
+// State applies the tail to the base. Its password hashes use the lowest bcrypt cost, so
+// never write the authUsers bucket from this result.
+func (v *View) State(ctx context.Context) (*replay.Result, error) {
+	return v.replayTail(ctx, v.Base, v.End, replay.Options{Preview: true})
+}
+
+// StateToWrite is State with passwords hashed at their full cost.
+func (v *View) StateToWrite(ctx context.Context) (*replay.Result, error) {
+	return v.replayTail(ctx, v.Base, v.End, replay.Options{})
+}
+
+// StateSeeing is State for a caller that wants the base's records too. For a Shallow view,
+// one read of the db then serves both.
+func (v *View) StateSeeing(ctx context.Context, see func(*db.Record)) (*replay.Result, error) {
+	base := *v.Base
+	var err error
+	if base.needs, err = replay.Survey(ctx, v.Log.Between(base.Index, v.End)); err != nil {
+		return nil, err
+	}
+	err = base.Store.Scan(ctx, func(r *db.Record) error {
+		see(r)
+		return base.needs.Load(r)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return v.replayTail(ctx, &base, v.End, replay.Options{Preview: true})
+}
+
+// Observe makes sure that the Observer has seen exactly the records of state.
+func (v *View) Observe(ctx context.Context, state *replay.Result) error {
+	rest, observer := state.Store, v.options.Observer
+	if v.observed == v.Base && state.Compacted == v.Base.Store.Compacted {
+		rest = store.Empty().With(state.Added)
+	} else {
+		observer.Start(state.Compacted)
+	}
+	v.observed, v.isObserverFed = nil, true // a second call starts over
+	return rest.Scan(ctx, func(r *db.Record) error {
+		observer.Visit(r)
+		return nil
+	})
+}
+
+// Signs returns what the keys show of who installed the cluster.
+func (v *View) Signs(ctx context.Context) (signs kube.Signs, err error) {
+	if v.Base == nil {
+		return signs, nil
+	}
+	signs = v.Base.signs
+	err = v.Log.Between(v.Base.Index, v.End)(ctx, wal.Kinds(wal.Put, wal.Txn), func(e *wal.Entry) error {
+		request.Ops(e, func(op *request.Op) {
+			if op.Verb == request.Put {
+				signs.See(op.Key, op.Value)
+			}
+		})
+		return nil
+	})
+	return signs, err
+}
+
+// Keyspace reports whether the keys are Kubernetes', and kubeadm's.
+func (v *View) Keyspace(ctx context.Context) (kubernetes, kubeadm bool, err error) {
+	signs, err := v.Signs(ctx)
+	return signs.Kubernetes, signs.Kubeadm.Found, err
+}

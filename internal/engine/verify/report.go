@@ -1,0 +1,135 @@
+// Package verify compares a db with the log, and says what it found in a report
+// that nobody changes afterwards.
+//
+// A db is trusted on evidence. Its pages may all be well formed and still come from
+// different commits, so each of these is checked:
+//
+//   - every put record against the entry that made it (pairing.go, earlier.go);
+//   - each key's records against one another (lineage.go);
+//   - the keys that it ends with against the log's deletions and last puts;
+//   - where its records end against its consistent index (end.go);
+//   - leases, alarms, auth and the compaction against the log (buckets.go);
+//   - for a young cluster, all of it against a replay of the whole log (whole.go).
+//
+// A check must never call a sound db damaged, so each speaks only where it is sure.
+package verify
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// Report is what a full read of a db found, by itself and against the log.
+type Report struct {
+	// Store is the records that could be read.
+	Store        *store.Store
+	Check        *db.Check
+	HashMismatch bool
+	// Damage is the part of the file's damage that costs data.
+	Damage []db.Damage
+
+	Verdict
+	// Paired counts the records that were found in the log.
+	Paired int
+	// Belongs means that the log wrote its last records, although not up to its index.
+	Belongs bool
+	// SpansPuts means that the log has puts up to the db's index.
+	SpansPuts bool
+	// MaybeDeleted are live keys with a deletion in the log that may have been refused.
+	MaybeDeleted []match.Survivor
+	// UnprovenFrom is the first entry that only an index past the log's end says was applied.
+	UnprovenFrom uint64
+}
+
+// Verdict is the ways in which a db contradicts the log. Its zero value is agreement.
+type Verdict struct {
+	// Foreign is the evidence that the db is of another history.
+	Foreign string
+	// WrongIndex means that the records end at another entry than the db says.
+	WrongIndex bool
+	// Corrupt are records that differ from the entries that made them.
+	Corrupt []Fault
+	// Broken are records whose version, or deletion, cannot follow from their key's
+	// previous record. One of the two has changed on disk.
+	Broken []Fault
+	// Unexplained are revisions that no entry accounts for.
+	Unexplained []int64
+	// Skipped are entries that must have written, but left nothing.
+	Skipped []uint64
+	// Missing are the keys that are absent, or older than the log leaves them.
+	Missing []MissingKey
+	// Resurrected are live keys that the log has deleted.
+	Resurrected []match.Survivor
+	// WrongBucket names a metadata bucket that differs from what the log makes it.
+	WrongBucket string
+	// Repairs holds the right values for WrongBucket, if the log tells them.
+	Repairs db.Buckets
+}
+
+// Fault is a record that has changed on disk.
+type Fault struct {
+	db.Revision
+	Offset int64
+	// Key is set where the record's own key is in question.
+	Key string
+	// Entries may have made it.
+	Entries []uint64
+}
+
+// MissingKey is a key whose last write left no record.
+type MissingKey struct {
+	Name  string
+	Index uint64 // of the put, or zero
+}
+
+// IsForeignOrMisplaced reports whether the db's index says nothing about this log.
+func (v Verdict) IsForeignOrMisplaced() bool { return v.Foreign != "" || v.WrongIndex }
+
+func (v Verdict) faultsRecords() bool {
+	return len(v.Corrupt)+len(v.Broken)+len(v.Unexplained)+len(v.Skipped)+len(v.Missing)+len(v.Resurrected) > 0
+}
+
+// Agrees reports whether the db contradicts the log in nothing.
+func (v Verdict) Agrees() bool {
+	return !v.IsForeignOrMisplaced() && !v.faultsRecords() && v.WrongBucket == ""
+}
+
+func sortFaults(faults []Fault) []Fault {
+	slices.SortFunc(faults, func(a, b Fault) int { return a.Compare(b.Revision) })
+	return faults
+}
+
+// CostsData leaves out damage to what a recovery writes anew.
+func CostsData(d db.Damage) bool {
+	isRewritten := d.Bucket == db.MembersBucket || d.Bucket == db.RemovedBucket || d.Bucket == db.ClusterBucket
+	return d.Kind != db.BadFreelist && !isRewritten
+}
+
+// Lacks reports whether damage may have taken entries from one of the buckets.
+func Lacks(tree *db.Tree, buckets ...string) bool {
+	return tree == nil || slices.ContainsFunc(tree.Damage, func(d db.Damage) bool {
+		return d.Bucket == "" || slices.Contains(buckets, d.Bucket)
+	})
+}
+
+// missingBuckets notices a list of buckets that is only a part of one. A long list takes
+// several pages, and a lost write can leave one of those in place of their parent.
+func missingBuckets(tree *db.Tree) []db.Damage {
+	listed := tree.Listed()
+	has := func(name string) bool {
+		return slices.ContainsFunc(listed, func(e db.Element) bool { return string(e.Key) == name })
+	}
+	// etcd makes these two, the first and the last by name, before it applies anything.
+	hasContent := tree.State.Index > 0 || has(db.AlarmBucket)
+	for _, name := range []string{db.AlarmBucket, db.MetaBucket} {
+		if hasContent && !has(name) && len(tree.Damage) == 0 {
+			offset := int64(tree.Commit.Root) * tree.File.PageSize
+			return []db.Damage{{Kind: db.BadPage, Offset: offset, Detail: fmt.Sprintf("the list of buckets lacks %q, so it is only a part of one", name)}}
+		}
+	}
+	return nil
+}

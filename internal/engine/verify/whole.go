@@ -1,0 +1,145 @@
+package verify
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+// maxWholeReplay is the most log that is replayed only to check a db: one segment.
+const maxWholeReplay = 64 << 20
+
+// judgeByWholeLog rebuilds a young cluster's db from its whole log and compares the
+// two. That covers what pairing cannot: versions, deletions, leases, users and the
+// index itself. If the two differ widely, it leaves the verdict to the other checks.
+func (c *comparison) judgeByWholeLog(ctx context.Context) (_ Verdict, isDecided bool, err error) {
+	end := c.Log.Reach(0)
+	if !c.IsComplete || c.WasForced || c.since != 0 || c.Log.Bytes(0, end) > maxWholeReplay {
+		return Verdict{}, false, nil
+	}
+	if c.index > end && end < c.Log.Last() {
+		return Verdict{}, false, nil
+	}
+	applied := min(c.index, end)
+	atIndex, err := c.Replay(ctx, store.Empty(), 0, applied, replay.Options{Preview: true})
+	if err != nil || len(atIndex.Caveats) > 0 {
+		return Verdict{}, false, err
+	}
+	made, revision := atIndex.Added, c.store.Revision
+	if c.index > end && revision >= atIndex.Revision { // the db is simply ahead of the log
+		return Verdict{}, false, nil
+	}
+	if revision > atIndex.Revision {
+		later, err := c.Replay(ctx, atIndex.Store, applied, end, replay.Options{Preview: true})
+		if err != nil {
+			return Verdict{}, false, err
+		}
+		made = slices.Concat(made, later.Added)
+	}
+	differing, total, err := replay.Differences(ctx, c.store, made, 0)
+	if err != nil {
+		return Verdict{}, false, err
+	}
+
+	// The revision can also come from a compaction mark, which no record backs.
+	isFromMark := revision > max(1, c.check.Last.Main)
+	const shareOfCorrupt = 4 // if more than one record in so many differs, it is another history
+	switch {
+	case isFromMark && c.store.Compacted > atIndex.Compacted && release.SavesIndexAtEachCommit(c.Version):
+		return Verdict{WrongBucket: db.MetaBucket}, true, nil
+	case len(differing) == 0 && revision != atIndex.Revision:
+		return Verdict{WrongIndex: true}, true, nil
+	case len(differing) == 0:
+		verdict, err := c.judgeLeftovers(ctx, atIndex.Store)
+		return verdict, true, err
+	case revision == atIndex.Revision && len(differing) <= max(2, total/shareOfCorrupt):
+		var verdict Verdict
+		for _, ref := range differing {
+			verdict.Corrupt = append(verdict.Corrupt, Fault{Revision: ref.Revision, Offset: ref.Offset})
+		}
+		return verdict, true, nil
+	}
+	return Verdict{}, false, nil
+}
+
+// judgeLeftovers takes a db whose every record is right, and looks for keys that it
+// lacks or should no longer have, and at its other buckets.
+func (c *comparison) judgeLeftovers(ctx context.Context, made *store.Store) (verdict Verdict, err error) {
+	have, err := liveKeys(ctx, c.store)
+	if err != nil {
+		return verdict, err
+	}
+	want, err := liveKeys(ctx, made)
+	if err != nil {
+		return verdict, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(have)) {
+		if _, isLive := want[name]; !isLive {
+			verdict.Resurrected = append(verdict.Resurrected, match.Survivor{Revision: have[name], Name: name})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(want)) {
+		if have[name] != want[name] {
+			verdict.Missing = append(verdict.Missing, MissingKey{Name: name})
+		}
+	}
+	verdict.WrongBucket = c.differingBucket(made)
+	return verdict, nil
+}
+
+// liveKeys returns the last revision of each key that exists.
+func liveKeys(ctx context.Context, s *store.Store) (map[string]db.Revision, error) {
+	live := map[string]db.Revision{}
+	return live, s.Scan(ctx, func(r *db.Record) error {
+		if r.Deleted {
+			delete(live, string(r.Key))
+		} else if len(r.Key) > 0 {
+			live[string(r.Key)] = r.Revision
+		}
+		return nil
+	})
+}
+
+// differingBucket allows for 3.4, whose leases, alarms, auth and compaction can be
+// ahead of its index.
+func (c *comparison) differingBucket(made *store.Store) string {
+	have, want := c.state, made.Buckets.State()
+	isExact := release.SavesIndexAtEachCommit(c.Version)
+	hasOtherTTL := func(l db.Lease) bool { return store.HasLease(made.Buckets, l.ID) && !slices.Contains(want.Leases, l) }
+	authGrew := have.AuthEnabled && store.AuthRevision(c.buckets) > store.AuthRevision(made.Buckets)
+	switch {
+	case isExact && !slices.Equal(have.Leases, want.Leases), slices.ContainsFunc(have.Leases, hasOtherTTL):
+		return db.LeaseBucket
+	case isExact && !slices.Equal(have.Alarms, want.Alarms):
+		return db.AlarmBucket
+	case isExact && have.Compacted != made.Compacted:
+		return db.MetaBucket
+	case isExact && (authGrew || have.AuthEnabled != want.AuthEnabled), want.AuthEnabled && !have.AuthEnabled:
+		return db.AuthBucket
+	case !maps.EqualFunc(c.buckets[db.UsersBucket], made.Buckets[db.UsersBucket], c.isSameUser):
+		return db.UsersBucket
+	case !maps.EqualFunc(c.buckets[db.RolesBucket], made.Buckets[db.RolesBucket], slices.Equal):
+		return db.RolesBucket
+	case !c.aligned.Journal.AgreesOnLeases(StoredAt(c.buckets, c.index, c.Version)):
+		return db.LeaseBucket
+	}
+	return ""
+}
+
+func (c *comparison) isSameUser(stored, made []byte) bool {
+	var a, b authpb.User
+	if proto.Unmarshal(stored, &a) != nil || proto.Unmarshal(made, &b) != nil {
+		return false
+	}
+	samePassword := !release.LogsPasswordHashes(c.Version) || string(a.Password) == string(b.Password)
+	return samePassword && slices.Equal(a.Roles, b.Roles)
+}
