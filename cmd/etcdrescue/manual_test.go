@@ -51,6 +51,9 @@ func parses(line string, isWhole bool) error {
 	if end := slices.IndexFunc(words, isShell); end >= 0 {
 		words = words[:end]
 	}
+	if len(words) == 0 || placeholder.MatchString(words[0]) {
+		return nil
+	}
 	root := newApp(nil, io.Discard, io.Discard).rootCommand()
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
