@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
 	"github.com/etcdrescue/etcdrescue/internal/query/keys"
+	"github.com/etcdrescue/etcdrescue/internal/query/keys/edits"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
@@ -82,7 +83,7 @@ func (a *app) dateHistory(ctx context.Context, h *keys.History, bounds clock.Bou
 // historyLine is a change with what the flags ask for.
 type historyLine struct {
 	*keys.Change
-	*keys.Edit
+	*edits.Edit
 	Value []byte `json:"value,omitempty"`
 }
 
@@ -91,7 +92,7 @@ func (a *app) history(ctx context.Context, h *keys.History, bounds clock.Bounds,
 	if err != nil {
 		return err
 	}
-	editor, values := h.Editor(f.encryption.config), valueOpener{config: f.encryption.config}
+	editor, values := edits.NewEditor(h, f.encryption.config), valueOpener{config: f.encryption.config}
 	table, lines := historyTable{printer: a.out, decodes: f.decodes}, a.out.jsonLines()
 	listed := 0
 	for _, change := range h.Changes {

@@ -91,6 +91,25 @@ func (c *Change) Creates() bool {
 	return c.Op == Put && (c.Version == 1 || c.Version == 0 && c.expects != nil && *c.expects == 0)
 }
 
+// Follows reports whether nothing shows a missing change between two of one key.
+func (c *Change) Follows(previous *Change) bool {
+	switch {
+	case previous.Op != Put || c.Creates():
+		return false
+	case c.Version != 0 && previous.Version != 0:
+		return c.Version == previous.Version+1
+	case c.expects != nil && previous.Revision != 0:
+		return *c.expects == previous.Revision
+	}
+	return true
+}
+
+// Recreates reports whether the change comes after a deletion of its key, and
+// nothing shows a missing put between the two.
+func (c *Change) Recreates(previous *Change) bool {
+	return previous.Op != Put && c.Version <= 1 && c.expected() == 0
+}
+
 // Lease is a lease's ID. As text it is hex, as etcdctl prints it.
 type Lease int64
 
