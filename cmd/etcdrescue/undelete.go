@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdrescue/etcdrescue/internal/kube"
 	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
 	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
 	livecluster "github.com/etcdrescue/etcdrescue/internal/output/cluster"
@@ -122,7 +123,7 @@ func (f *undeleteFlags) root(c *cobra.Command, sources []string) (cascade.Root, 
 		return root, usageError(c, "--%s needs a name", root.Kind)
 	}
 	for _, source := range sources {
-		if _, err := os.Lstat(source); err != nil && strings.HasPrefix(source, "/registry/") {
+		if _, err := os.Lstat(source); err != nil && kube.IsKey([]byte(source)) {
 			return root, usageError(c, "--%s takes no KEY, and %s is no SOURCE", root.Kind, text.Escape(source))
 		}
 	}
@@ -154,24 +155,6 @@ func refusalsOf(result *livecluster.Result) error {
 	}
 	slices.Sort(reasons)
 	return fmt.Errorf("etcd refused %s: %s. The other keys were not held up", text.Count(len(reasons), "key"), text.List(reasons, 5))
-}
-
-// outcomeWords completes a sentence about an object, or about several.
-var outcomeWords = map[cascade.Outcome]string{
-	cascade.Put:           "put",
-	cascade.Exists:        "exists, left alone",
-	cascade.Remade:        "exists, left alone",
-	cascade.Dying:         "still being deleted, left alone",
-	cascade.OwnerGone:     "left out, because its owner is gone or was made again",
-	cascade.NamespaceGone: "left out, because its namespace is gone or Terminating",
-	cascade.CRDGone:       "left out, because its CRD is gone or Terminating",
-	cascade.AddressTaken:  "left out, because another Service has its cluster IP",
-	cascade.DiskDestroyed: "left out, because its disk was destroyed",
-	cascade.NoValue:       "left out, because no value is on disk",
-	cascade.Uncertain:     "left out, because of --at-least",
-	cascade.DeletedSince:  "left out, because it was put back once and then deleted",
-	cascade.Refused:       "refused by etcd",
-	cascade.DeletedAgain:  "put back, and deleted again by a controller",
 }
 
 const nameABackup = "Name a backup from before the deletion as a SOURCE too"

@@ -127,7 +127,7 @@ func (a *app) explainNoAccident(root cascade.Root, view *session.View, err error
 func (a *app) offerChoice(root cascade.Root, choice *undelete.ChoiceError) error {
 	var rows [][]string
 	for _, d := range choice.Deletions {
-		flags := "--until-index 1"
+		flags := "--until-revision 1 --until-index 1" // only one of unknown place can be that early
 		switch {
 		case d.Revision != 0:
 			flags = fmt.Sprintf("--since-revision %d --until-revision %[1]d", d.Revision)

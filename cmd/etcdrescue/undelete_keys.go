@@ -133,6 +133,20 @@ func (p *printer) undeleted(k *undelete.Key, outcome string) {
 	p.undeletedRow(text.Size(int64(k.Size)), deleted, string(k.Origin), string(k.Certainty), name+outcome)
 }
 
+// outcomeWords follow a key's name.
+var outcomeWords = map[cascade.Outcome]string{
+	cascade.Put:           "put",
+	cascade.Exists:        "exists, left alone",
+	cascade.Remade:        "exists, left alone",
+	cascade.Dying:         "still being deleted, left alone",
+	cascade.OwnerGone:     "left out, because its owner is gone or was made again",
+	cascade.NamespaceGone: "left out, because its namespace is gone or Terminating",
+	cascade.CRDGone:       "left out, because its CRD is gone or Terminating",
+	cascade.AddressTaken:  "left out, because another Service has its cluster IP",
+	cascade.Refused:       "refused by etcd",
+	cascade.DeletedAgain:  "put back, and deleted again by a controller",
+}
+
 func (a *app) putKeysBack(ctx context.Context, found *undelete.Found, f *undeleteFlags) error {
 	set, err := found.Set(ctx)
 	if err != nil {

@@ -89,7 +89,8 @@ func (s *Set) Schedule(outcomes Outcomes) Schedule {
 		}
 	}
 	for _, o := range absent {
-		if !o.isUnreadable() && p.slotOf(o).stage < namespaceStage {
+		mayOwn := o.isCustom || slices.Contains(eagerResources, o.resource)
+		if mayOwn && !o.isUnreadable() && p.slotOf(o).stage < namespaceStage {
 			p.readableUntil = max(p.readableUntil, p.stageOfDependents(o))
 		}
 	}
@@ -191,7 +192,7 @@ func (p *scheduler) stageOfDetached(o *Object) (stage int) {
 func (p *scheduler) tier(o *Object) int {
 	order := []string{
 		"custom", "serviceaccounts", "persistentvolumeclaims", "other", "services", "ipaddresses", "endpoints", "endpointslices",
-		"detached", "cronjobs", "deployments", "statefulsets", "daemonsets", "replicationcontrollers", "replicasets", "jobs", "controllerrevisions",
+		"detached", "cronjobs", "deployments", "statefulsets", "daemonsets", "replicationcontrollers", "replicasets", "jobs", "controllerrevisions", "pods",
 	}
 	name := o.resource
 	switch {
@@ -213,7 +214,9 @@ func (p *scheduler) compareSlots(a, b slot) int {
 }
 
 func (p *scheduler) stageOf(objects []*Object) (stage Stage) {
-	slices.SortStableFunc(objects, func(a, b *Object) int { return p.compareSlots(p.slots[a], p.slots[b]) })
+	slices.SortStableFunc(objects, func(a, b *Object) int {
+		return cmp.Or(p.compareSlots(p.slots[a], p.slots[b]), cmp.Compare(p.tier(a), p.tier(b)))
+	})
 	for i, o := range objects {
 		if i == 0 || p.slots[o].head != p.slots[objects[i-1]].head {
 			stage.Families = append(stage.Families, nil)

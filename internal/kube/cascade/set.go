@@ -94,12 +94,12 @@ func (s *Set) seal() *Set {
 
 // TakenBy returns the root and all that its deletion takes along. known are the
 // objects that existed, and were not dying, when it began; the root is one of
-// them. renewals are the moments at which a Lease was renewed, in order.
+// them.
 //
 // Kubernetes deletes an object after its namespace, its CRD or its owners, and an
 // IPAddress, Endpoints or token after what it serves. An object that went before
 // its cause was deleted on purpose.
-func TakenBy(root *Object, known []*Object, renewals []int64) *Set {
+func TakenBy(root *Object, known []*Object, renewals Renewals) *Set {
 	s := newSet(known)
 	s.members[root] = true
 	for size := 0; size < len(s.members); {
@@ -129,10 +129,21 @@ func (s *Set) hasCause(o *Object) bool {
 	return slices.ContainsFunc(o.containers, isCause) || o.volume == nil && isCause(s.byID[o.serves])
 }
 
-// guessUnreadable adds encrypted objects whose owners cannot be read, if they went
-// right after a possible owner. The collector acts within moments, so "right after"
-// ends at the second Lease renewal: two to four seconds later.
-func (s *Set) guessUnreadable(known []*Object, renewals []int64) {
+// Renewals are the moments at which one Lease was renewed, in order. They measure
+// time where deletions have none: a leader renews every two seconds.
+type Renewals []int64
+
+// Between counts the renewals from one moment to another.
+func (r Renewals) Between(from, to int64) int {
+	before, _ := slices.BinarySearch(r, from)
+	until, _ := slices.BinarySearch(r, to)
+	return until - before
+}
+
+// guessUnreadable adds the objects whose owners cannot be read, because they are
+// encrypted or have no value, if they went right after a possible owner. The
+// collector acts within moments, so "right after" ends at the second renewal.
+func (s *Set) guessUnreadable(known []*Object, renewals Renewals) {
 	// An owner is in the same namespace, or in none.
 	stepsIn := map[string][]int64{}
 	for o := range s.members {
@@ -146,15 +157,10 @@ func (s *Set) guessUnreadable(known []*Object, renewals []int64) {
 	}
 	followsStep := func(steps []int64, at int64) bool {
 		next, _ := slices.BinarySearch(steps, at)
-		if next == 0 {
-			return false
-		}
-		renewedBefore, _ := slices.BinarySearch(renewals, steps[next-1])
-		renewedUntil, _ := slices.BinarySearch(renewals, at)
-		return renewedUntil-renewedBefore < 2
+		return next > 0 && renewals.Between(steps[next-1], at) < 2
 	}
 	for _, o := range known {
-		if s.members[o] || !o.Last.isUnreadable() && !o.isUnreadable() {
+		if s.members[o] || !o.isUnreadable() && o.Excluded != NoValue {
 			continue
 		}
 		if followsStep(stepsIn[o.namespace], o.WentAt) || followsStep(stepsIn[""], o.WentAt) {

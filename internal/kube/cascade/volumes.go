@@ -2,6 +2,7 @@ package cascade
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
 )
@@ -36,7 +37,6 @@ type Volume struct {
 	// Claim is NAMESPACE/NAME.
 	Claim string     `json:"claim"`
 	Fate  VolumeFate `json:"fate"`
-	Key   string     `json:"-"`
 }
 
 // claimOf returns the member that a volume was bound to, or nil.
@@ -61,7 +61,7 @@ func (s *Set) Volumes(present Present, outcomes Outcomes) (harmed []Volume) {
 		fate := fateOf(volume, present)
 		if fate != "" {
 			_, claimName, _ := strings.Cut(claim.id, "/")
-			harmed = append(harmed, Volume{volume.Key[strings.LastIndexByte(volume.Key, '/')+1:], claimName, fate, volume.Key})
+			harmed = append(harmed, Volume{path.Base(volume.Key), claimName, fate})
 		}
 	}
 	slices.SortFunc(harmed, func(a, b Volume) int { return cmp.Compare(a.Name, b.Name) })

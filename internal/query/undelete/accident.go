@@ -18,6 +18,8 @@ type Accident struct {
 	Set      *cascade.Set
 	// Root is the namespace or the CRD among the Set's objects.
 	Root *cascade.Object
+
+	renewals cascade.Renewals
 }
 
 // FindAccident finds where the deletion of a root began, and takes each object as
@@ -29,7 +31,7 @@ func FindAccident(ctx context.Context, view *session.View, root cascade.Root, se
 	if err != nil {
 		return nil, err
 	}
-	a := &Accident{Values: Values{p, map[string]*Key{}}}
+	a := &Accident{Values: Values{p, map[string]*Key{}}, renewals: p.renewals()}
 	a.Deletion, err = choose(deletions, search.Bounds)
 	if err != nil {
 		return nil, err
@@ -48,7 +50,7 @@ func FindAccident(ctx context.Context, view *session.View, root cascade.Root, se
 			a.Root, o.WentAt = o, a.Deletion.began
 		}
 	}
-	a.Set = cascade.TakenBy(a.Root, known, p.renewals())
+	a.Set = cascade.TakenBy(a.Root, known, a.renewals)
 	for _, o := range a.Set.Objects {
 		if err := a.exclude(ctx, o, search.AtLeast); err != nil {
 			return nil, err
@@ -106,6 +108,9 @@ func (a *Accident) objectBefore(ctx context.Context, name keys.Name) (*cascade.O
 		k.DeletedAt, k.DeletedIndex, k.DeletedBy = life[end].revision, life[end].index, life[end].op
 		o.WentAt, life = life[end].at, life[:end]
 	}
+	if k.Origin == "" {
+		o.Excluded = cascade.NoValue
+	}
 	a.byName[o.Key] = &k
 	return o, a.followToItsEnd(ctx, o, life)
 }
@@ -132,14 +137,15 @@ func (a *Accident) followToItsEnd(ctx context.Context, o *cascade.Object, puts [
 // exclude notes what in its history speaks against putting an object back.
 func (a *Accident) exclude(ctx context.Context, o *cascade.Object, atLeast Certainty) error {
 	k := a.byName[o.Key]
+	if o.Excluded == cascade.NoValue {
+		return nil
+	}
 	a.past.allowForDamage(k)
-	if k.Origin != "" && (o.IsGuessed || a.Deletion.IsOlderThanHistory) {
+	if o.IsGuessed || a.Deletion.IsOlderThanHistory {
 		k.Certainty = Possible
 	}
 	isDeletedSince, err := a.isDeletedSince(ctx, o)
 	switch {
-	case k.Origin == "":
-		o.Excluded = cascade.NoValue
 	case k.Certainty.isBelow(atLeast):
 		o.Excluded = cascade.Uncertain
 	case isDeletedSince:
@@ -167,12 +173,19 @@ func (a *Accident) isDeletedSince(ctx context.Context, o *cascade.Object) (bool,
 	if born == 0 || changes[born].at <= a.Deletion.ended {
 		return false, nil
 	}
+	// What goes within a minute and may have an owner was taken by the collector's
+	// backlog, and the user has been told to try again.
+	const renewalsInAMinute = 30
+	mayBeOwned := len(o.Owners) > 0 || o.UID == ""
+	if mayBeOwned && a.renewals.Between(changes[born].at, changes[last].at) < renewalsInAMinute {
+		return false, nil
+	}
 	state, err := a.past.stateOf(ctx, changes[born].asKey(name))
 	return state.IsSameObject(o.State) && !state.IsDying(), err
 }
 
 // renewals returns when the busiest Lease was renewed.
-func (p *past) renewals() []int64 {
+func (p *past) renewals() cascade.Renewals {
 	var busiest []change
 	var busiestName keys.Name
 	for name, changes := range p.changes {
@@ -182,7 +195,7 @@ func (p *past) renewals() []int64 {
 			busiest, busiestName = changes, name
 		}
 	}
-	moments := make([]int64, len(busiest))
+	moments := make(cascade.Renewals, len(busiest))
 	for i, c := range busiest {
 		moments[i] = c.at
 	}

@@ -70,20 +70,30 @@ func scanPages(ctx context.Context, b *session.Base, isChosen bool, visit func(*
 	defer stage.End()
 	isInTree := func(offset int64) bool { return b.Report != nil && b.Report.Check.Uses(offset, b.File.PageSize) }
 	isSkipped := func(offset int64) bool { return isChosen && isInTree(offset) }
-	var r db.Record
 	return b.File.Pages(ctx, isSkipped, func(page *db.Page, _ bool) error {
 		stage.Add(int64(len(page.Data)))
 		origin := FreedPage
 		if b.Kind == session.BackupDB && isInTree(page.Offset) {
 			origin = Backup
 		}
-		for _, e := range page.Elements {
-			if !page.IsBranch && r.Decode(e) {
-				visit(&r, origin)
-			}
-		}
+		visitRecords(page, func(r *db.Record) { visit(r, origin) })
 		return nil
 	})
+}
+
+func visitRecords(page *db.Page, visit func(*db.Record)) {
+	var r db.Record
+	for _, e := range page.Elements {
+		// The records of a very small db lie inside the page that lists the buckets.
+		if string(e.Key) == db.KeyBucket && e.IsBucket {
+			if inline, isInline := e.Inline(); isInline {
+				visitRecords(inline, visit)
+			}
+		}
+		if !page.IsBranch && r.Decode(e) {
+			visit(&r)
+		}
+	}
 }
 
 // isInBackup reports whether the newest backup that knows a key has it as live.

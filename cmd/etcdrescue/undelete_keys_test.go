@@ -1,0 +1,106 @@
+package main
+
+import (
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
+)
+
+func TestUndeleteOfKubernetesKeysIsHonestAndComplete(t *testing.T) {
+	t.Parallel()
+	k := fixtures.UnpackKube(t)
+	bare := defragmented(t, k.Compacted)
+	list := func(sources []string, flags ...string) outcome {
+		return execute(t, slices.Concat([]string{"undelete"}, sources, []string{"/registry/", "--prefix", "-w", "json"}, flags)...)
+	}
+	valuesOf := func(o outcome) map[string]string {
+		values := map[string]string{}
+		for _, line := range decodeLines[undeleteLine](o) {
+			values[string(line.Key)] = string(line.Value)
+			if cascade.ReadMeta(line.Value).IsDying() {
+				t.Errorf("%q gives %s dying", o.args, line.Key)
+			}
+		}
+		return values
+	}
+	want := valuesOf(list([]string{k.Dir}).exits(exitDone).says("--crd widgets.example.com"))
+
+	replayed := list([]string{bare, k.Backup}).exits(exitDone).omits("freed-page", "possible")
+	if got := valuesOf(replayed); !maps.Equal(got, want) || len(want) < 50 {
+		t.Errorf("the backup gives %d keys and the history %d, or they differ", len(got), len(want))
+	}
+
+	delete(want, "/registry/example.com/widgets/default/orphan") // it went before the WAL's start, and left no trace
+	partial := list([]string{bare}).exits(exitFound).says("Name a backup", `"revived":true`)
+	partial.says("No value is left of " + decimal(int64(len(want)-len(valuesOf(partial)))) + " deleted keys")
+
+	// The same stretch, by each kind of bound.
+	since, until := decimal(k.BeforeNamespace.Revision), decimal(k.BeforeCRD.Revision)
+	byRevision := valuesOf(list([]string{k.Dir}, "--since-revision", since, "--until-revision", until).exits(exitDone))
+	for key := range want {
+		if inShop := strings.Contains(key, "/shop") && !strings.HasSuffix(key, "revoked"); (byRevision[key] != "") != inShop && !strings.Contains(key, "ipaddresses") {
+			t.Errorf("%s is selected: %t", key, !inShop)
+		}
+	}
+	byTime := []string{"--from-time", k.BeforeNamespace.Time.Format(time.RFC3339Nano), "--until-time", k.BeforeCRD.Time.Format(time.RFC3339Nano)}
+	for _, source := range []string{k.Dir, k.Compacted} {
+		if got := valuesOf(list([]string{source}, byTime...).exits(exitDone).says("is revision")); !maps.Equal(got, byRevision) {
+			t.Errorf("%s: %d keys by time, and %d by revision", source, len(got), len(byRevision))
+		}
+	}
+
+	// No db records the revision of these deletions.
+	pods := []string{"undelete", bare, "/registry/pods/", "--prefix", "--since-revision", until}
+	execute(t, pods...).exits(exitDone).says("No value of a deleted key was found", "Left out: 2 deletions of unknown revision", "--include-unknown")
+	execute(t, append(pods, "--include-unknown")...).exits(exitDone).says("/registry/pods/blog/store-of-w1-0 (deletion mark removed)").omits("Left out", "/shop/")
+
+	execute(t, "undelete", k.Dir, "/a", "--since-revision=9", "--until-revision=8").exits(exitFailed).says("lies before")
+	execute(t, "undelete", packedDir(), "/config/", "--prefix", "--since-time", "1h").exits(exitFailed).says("has no clock")
+}
+
+func TestUndeleteDecodesForANewCluster(t *testing.T) {
+	t.Parallel()
+	k := fixtures.UnpackKube(t)
+	decode := []string{"undelete", k.Dir, "--namespace", "shop", "--decode", "-w", "json"}
+	execute(t, decode...).exits(exitDone).says("Left out 2 keys, because they are encrypted", "/registry/secrets/shop/db").omits("czNjcmV0")
+
+	opened := execute(t, append(decode, "--encryption-config", k.EncryptionConfig)...).exits(exitDone).
+		says("the owner's controller makes them again", "the cluster makes its own", "a second apply", `"apiVersion":"apiextensions.k8s.io/v1",`, "czNjcmV0").
+		omits("v1beta1", `"uid"`, "controller-uid", `"ownerReferences"`, "clusterIP\"", "bind-completed", "deletionTimestamp")
+	var kinds []string
+	for _, manifest := range decodeLines[struct{ Kind string }](opened) {
+		kinds = append(kinds, manifest.Kind)
+	}
+	const want = "Namespace CustomResourceDefinition PersistentVolume ConfigMap Widget PersistentVolumeClaim RoleBinding Secret Service Deployment Job StatefulSet"
+	if got := strings.Join(slices.Compact(kinds), " "); got != want {
+		t.Errorf("the kinds are %s", got)
+	}
+}
+
+func TestTheKubernetesManualsRecipesRun(t *testing.T) {
+	t.Parallel()
+	k := fixtures.UnpackKube(t)
+	manual := string(fixtures.Read(t, filepath.Join(fixtures.Root(), "docs", "kubernetes.md")))
+	packed := strings.NewReplacer("etcd-copy", k.Dir, "backup.db", k.Backup, "encryption.yaml", k.EncryptionConfig)
+	// The recipe that writes runs in fixtures/kubetest, against its own cluster.
+	recipes := regexp.MustCompile(`(?m)^ *etcdrescue ([^>\n]*?)( --endpoints.*| > .*)?$`).FindAllStringSubmatch(manual, -1)
+	if len(recipes) < 8 {
+		t.Fatalf("only %d recipes", len(recipes))
+	}
+	for _, recipe := range recipes {
+		words := strings.Fields(recipe[1])
+		for i := range words {
+			words[i] = packed.Replace(words[i])
+		}
+		if execute(t, words...).exits(exitDone).stdout == "" {
+			t.Errorf("%s prints nothing", recipe[0])
+		}
+	}
+}
