@@ -161,11 +161,11 @@ func ReadHistory(ctx context.Context, t *session.View, selection Selection) (*Hi
 // that only the log still has succeeded, and which revisions they made. It starts
 // from an older db, such as a backup, if the log reaches back to one.
 func ReadNumberedHistory(ctx context.Context, t *session.View, selection Selection) (*History, error) {
-	return readHistory(ctx, fromOldestDB(t), selection, true)
+	return readHistory(ctx, FromOldestDB(t), selection, true)
 }
 
-// fromOldestDB returns the same history on the least compacted db that leads to its end.
-func fromOldestDB(t *session.View) *session.View {
+// FromOldestDB returns the same history on the least compacted db that leads to its end.
+func FromOldestDB(t *session.View) *session.View {
 	if t.Base == nil {
 		return t
 	}
