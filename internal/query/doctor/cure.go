@@ -53,9 +53,9 @@ func planCures(s situation) []Cure {
 
 	state := s.quorumState()
 	cures := []Cure{}
-	for _, p := range s.dataDirs() {
-		peersHaveData := state == quorumAlive && s.runningAnswer().Revision > p.keys.revision && !p.Live
-		if (p.isNewborn() || p.isEmptied()) && !peersHaveData {
+	t := s.targetOf(s.clusterID(), s.ownDirs())
+	for _, p := range s.ownDirs() {
+		if (p.isNewborn() || p.isEmptied()) && !t.isAheadOf(p) {
 			cures = append(cures, FirstMinute(p.folder.disk))
 			break
 		}
@@ -63,7 +63,7 @@ func planCures(s situation) []Cure {
 	for _, p := range s.dataDirs() {
 		cures = slices.Concat(cures, fixOwner(p), freeDisk(p))
 	}
-	cures = append(cures, curesWithQuorum(s, state)...)
+	cures = append(cures, curesWithQuorum(s, t, state)...)
 	if s.shouldOfferRecovery(state, cures) {
 		cures = append(cures, recoverCure(s, state, cures))
 	}
@@ -72,6 +72,11 @@ func planCures(s situation) []Cure {
 
 func (s situation) dataDirs() []patient {
 	return filter(s.patients, func(p patient) bool { return p.isDataDir() })
+}
+
+// ownDirs leaves out the data dirs of other clusters than the first.
+func (s situation) ownDirs() []patient {
+	return filter(s.dataDirs(), func(p patient) bool { return p.clusterID == 0 || p.clusterID == s.clusterID() })
 }
 
 func (s situation) clusterID() cluster.ID {

@@ -50,6 +50,9 @@ func (s situation) targetOf(id cluster.ID, dirs []patient) target {
 	return t
 }
 
+// isAheadOf reports whether other members have data that a stopped one lacks.
+func (t target) isAheadOf(p patient) bool { return !p.Live && t.revision > p.keys.revision }
+
 // etcdctl returns a command that goes to the voters, but for those in without.
 func (t target) etcdctl(without []cluster.ID, args ...string) string {
 	var endpoints []string
@@ -84,15 +87,15 @@ func (t target) tlsReminder() string {
 }
 
 // curesWithQuorum returns what a cluster can do for itself.
-func curesWithQuorum(s situation, state quorumState) (cures []Cure) {
-	dirs := s.dataDirs()
-	t := s.targetOf(s.clusterID(), dirs)
+func curesWithQuorum(s situation, t target, state quorumState) (cures []Cure) {
+	dirs := s.ownDirs()
 	replacements := replacementsIn(t, dirs)
 	switch state {
 	case quorumLost:
 		return startToRegainQuorum(s, dirs)
 	case quorumUnknown:
-		if !s.canRecover && !s.hasDamagedMember() || !couldHaveQuorum(t, replacements) {
+		isUnexplained := !s.canRecover && len(replacements) == 0 // the sources disagree, and none is to blame
+		if isUnexplained || !couldHaveQuorum(t, replacements) {
 			return nil
 		}
 	case quorumAlive:
@@ -135,7 +138,7 @@ func startSteps(install distro.Installation) []Step {
 
 // justStart is the cure where nothing needs repair.
 func justStart(s situation, t target, state quorumState) []Cure {
-	stopped := filter(stoppedAndSound(s.dataDirs()), func(p patient) bool {
+	stopped := filter(stoppedAndSound(s.ownDirs()), func(p patient) bool {
 		_, isListed := t.roster.Find(p.self)
 		return isListed
 	})

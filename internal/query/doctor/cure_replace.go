@@ -37,7 +37,7 @@ func replacementsIn(t target, dirs []patient) (all []replacement) {
 		successor, hasSuccessor := findByPeerURL(t.roster, r.member)
 		wasRemoved := len(t.answers) > 0 && p.self != 0 && !isListed
 		// Its peers remember how far its old log reached, and it panics on hearing that.
-		wasWiped := len(t.answers) > 0 && p.isNewborn() && !p.Live && t.revision > p.keys.revision
+		wasWiped := p.isNewborn() && t.isAheadOf(p)
 		switch {
 		case !p.needsNewData() && !wasRemoved && !wasWiped:
 			continue

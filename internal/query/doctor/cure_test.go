@@ -85,6 +85,7 @@ func TestCures(t *testing.T) {
 		{"two damaged members of three", situationOf(nil, oneOfThree(0xa, badPage), oneOfThree(0xb, badPage)), "recover"},
 		{"two damaged members of five", situationOf(nil, patientOf(soundDir(0xa, five...), badPage), patientOf(soundDir(0xb, five...), badPage)), "replace-member replace-member recover"},
 		{"a member that restarted on an empty dir", situationOf(alive, oneOfThree(0xa, newbornCluster)), "replace-member"},
+		{"the same, beside a peer's dir", situationOf(nil, oneOfThree(0xa, newbornCluster), oneOfThree(0xb)), "replace-member recover"},
 		{"a member with no WAL", situationOf(nil, oneOfThree(0xa, noWAL)), "replace-member recover"},
 		{"a member that saw its removal", situationOf(nil, oneOfThree(0xa, removed)), "replace-member recover"},
 		{"a member that missed its removal", situationOf(said(true, withoutA), oneOfThree(0xa)), "replace-member"},
