@@ -41,7 +41,7 @@ func askOne(ctx context.Context, url string, config clientv3.Config, timeout tim
 	if err != nil {
 		return Answer{}, fmt.Errorf("%w: %w", ErrConnect, err)
 	}
-	defer client.Close()
+	defer func() { _ = client.Close() }() // nothing was written
 	e := endpoint{client.ActiveConnection(), timeout}
 
 	if err := e.checkConnection(ctx, config.DialTimeout); err != nil {

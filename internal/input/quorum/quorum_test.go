@@ -77,7 +77,7 @@ func TestSilenceIsNotALostQuorum(t *testing.T) {
 	t.Parallel()
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	fixtures.Check(t, err)
-	defer silent.Close()
+	t.Cleanup(func() { fixtures.Check(t, silent.Close()) })
 	for _, url := range []string{fixtures.FreeURL(t), silent.Addr().String()} {
 		if report, err := Ask(t.Context(), specOf(200*time.Millisecond, "", url)); !errors.Is(err, ErrConnect) {
 			t.Errorf("%s gave %+v and %v", url, report, err)

@@ -109,7 +109,7 @@ func (d *Diagnosis) viewTogether(ctx context.Context, r *session.Session) (*sess
 	case len(r.Sources) == 0:
 		d.Recover = Answer{No, "No: no backup is good. To salvage a damaged one, name its file."}
 		return nil, nil
-	case r.CheckSupported() != nil:
+	case slices.ContainsFunc(r.Sources, isForeign):
 		d.Recover = Answer{No, "No: it takes only the files of etcd 3."}
 		return nil, nil
 	case len(r.Sources) == 1:

@@ -45,7 +45,7 @@ func (e *exam) addDamage(path string, more int, f Finding) {
 // gather also returns the view of the source by itself, which is nil for the files
 // of another program.
 func gather(ctx context.Context, r *session.Session, s *evidence.Source, o Options) (*facts, *session.View, error) {
-	if s.CheckSupported() != nil {
+	if isForeign(s) {
 		return foreignFacts(s, o), nil, nil
 	}
 	e := &exam{s: s, scan: newScan(s.Kind == source.Backup)}
@@ -89,6 +89,9 @@ func gather(ctx context.Context, r *session.Session, s *evidence.Source, o Optio
 	f.folder = lookAround(s, f)
 	return f, e.t, nil
 }
+
+// isForeign reports whether a source is of etcd 2.x or of another program.
+func isForeign(s *evidence.Source) bool { return s.CheckSupported() != nil }
 
 func foreignFacts(s *evidence.Source, o Options) *facts {
 	f := &facts{Source: s.Source, commands: commandLineOf([]*evidence.Source{s}, o.EtcdVersion), isEtcd2: s.IsV2WAL}

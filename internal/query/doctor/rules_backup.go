@@ -109,7 +109,8 @@ func folderRules(rows []BackupRow, limits Limits, now time.Time) (findings []Fin
 			finding.Code, finding.Impact = BackupUnrelated, "a restore from it gives another cluster's data, and recover passes over it"
 		default:
 			finding.Code, finding.Impact = BackupDamaged, "it cannot be restored, but a newer backup can"
-			if newestGood < 0 || i < newestGood {
+			// A damaged backup may not show its revision, and is then listed last.
+			if newestGood < 0 || i < newestGood || row.Time.After(rows[newestGood].Time) {
 				finding.Severity, finding.Impact = Error, "it cannot be restored, and no newer backup is good"
 			}
 		}

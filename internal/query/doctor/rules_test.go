@@ -332,6 +332,7 @@ var folderCases = []struct {
 	{[]BackupRow{newestGood, {File: "copied", State: backups.Good}}, "warning backup-no-hash copied"},
 	{[]BackupRow{newestGood, damagedRow}, "warning backup-damaged damaged"},
 	{[]BackupRow{damagedRow, newestGood}, "error backup-damaged damaged"},
+	{[]BackupRow{newestGood, {File: "later", State: backups.Damaged, Time: now.Add(time.Hour)}}, "error backup-damaged later"},
 	{[]BackupRow{{File: "locked", State: backups.Unreadable}, newestGood}, "error backup-damaged locked"},
 	{[]BackupRow{{File: "empty", State: backups.Empty}, newestGood}, "warning backup-empty empty"},
 	{[]BackupRow{{File: "other", State: backups.Unrelated}, newestGood}, "warning backup-unrelated other"},
