@@ -63,6 +63,11 @@ func Write(ctx context.Context, m *image.Image, folder string, space *scratch.Sp
 	return newCatalog(m, space).carve(ctx, folder)
 }
 
+// Scan does only the pass over the image that [Write] begins with, so that it can be timed.
+func Scan(ctx context.Context, m *image.Image, space *scratch.Space) error {
+	return scan(ctx, newCatalog(m, space))
+}
+
 func (c *catalog) carve(ctx context.Context, folder string) (*Result, error) {
 	began := time.Now()
 	if err := scan(ctx, c); err != nil {
@@ -83,8 +88,7 @@ func (c *catalog) carve(ctx context.Context, folder string) (*Result, error) {
 	if len(members) == 0 {
 		return nil, fmt.Errorf("%w on %s: %s", ErrNothingFound, text.Escape(c.image.Name), c.whyNothing())
 	}
-	const mostSearches = 8
-	d := &dirWriter{sorter: s, snapFiles: c.readSnaps(), stage: stage, window: window{image: c.image}, searches: mostSearches}
+	d := &dirWriter{sorter: s, snapFiles: c.readSnaps(), stage: stage, window: window{image: c.image}, searches: 8, rereads: 2}
 	for _, m := range members {
 		dir := Dir{Name: result.newName(m), ClusterID: m.ids.ClusterID, MemberID: m.ids.MemberID, IDsInferred: m.ids != m.log.metadata}
 		dir.Record, err = d.writeMember(ctx, m, filepath.Join(folder, dir.Name))

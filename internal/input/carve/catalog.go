@@ -12,7 +12,10 @@ import (
 
 // extentID names a stretch of pages that lie on the disk as they did in a file:
 // their offsets differ as their numbers do, and no other page lies between them.
-type extentID uint32
+//
+// A new file can start in the very blocks of a deleted one, and then the two look like
+// one stretch. So a stretch counts as several extents, cut where any db on the disk ends.
+type extentID struct{ stretch, part uint32 }
 
 // runID numbers the runs of WAL records.
 type runID uint32
@@ -58,6 +61,8 @@ type catalog struct {
 	pages     *table
 	roots     []root
 	pageSizes map[int64]int // how many meta pages state each
+	fileEnds  []pageID      // the sizes of db files in pages, in order
+	loneMetas int           // meta pages that lie apart from their twin
 
 	// runs has the runs by index and place in the sector. records has them by the
 	// fingerprints of their first and last records. In both, the tag is the runID.
@@ -79,11 +84,9 @@ type catalog struct {
 // openExtent is the extent that the scan is in.
 type openExtent struct {
 	extentSummary
-	id   extentID
-	last foundPage // not yet in the table
-	// limit is the file's size in pages, if its meta pages are here. Pages beyond
-	// it are those of an earlier file that began in the same block.
-	limit     pageID
+	id        uint32
+	last      foundPage // not yet in the table
+	metas     []meta
 	firstRoot int
 }
 
@@ -158,19 +161,19 @@ func (c *catalog) takePage(p foundPage) {
 	e.pages++
 	e.newestRevision = max(e.newestRevision, p.revision)
 	if p.kind.has(metaPage) {
-		e.limit, e.pageSize = max(e.limit, p.meta.pages), int32(p.meta.pageSize)
+		e.metas, e.pageSize = append(e.metas, p.meta), int32(p.meta.pageSize)
 		c.pageSizes[p.meta.pageSize]++
 	}
 	if p.kind.has(holdsRevisions) {
 		c.keyPages++
 	}
 	if p.root != nil {
-		c.roots = append(c.roots, root{rootSummary: *p.root, place: place{p.address, p.at, e.id, p.kind}})
+		c.roots = append(c.roots, root{rootSummary: *p.root, place: place{p.address, p.at, extentID{stretch: e.id}, p.kind}})
 	}
 }
 
 func (e *openExtent) continuesWith(p foundPage) (pageSize int32, continues bool) {
-	if e.pages == 0 || p.id <= e.last.id || e.limit != 0 && p.id >= e.limit {
+	if e.pages == 0 || p.id <= e.last.id {
 		return 0, false
 	}
 	bytes, pages := p.at-e.last.at, int64(p.id-e.last.id)
@@ -180,9 +183,9 @@ func (e *openExtent) continuesWith(p foundPage) (pageSize int32, continues bool)
 }
 
 func (c *catalog) addPage(p foundPage) {
-	c.pages.add(row{key: uint64(p.address), at: p.at, tag: uint32(c.extent.id), kind: uint32(p.kind)})
+	c.pages.add(row{key: uint64(p.address), at: p.at, tag: c.extent.id, kind: uint32(p.kind)})
 	if p.lastChild != 0 {
-		c.pages.add(row{key: uint64(p.lastChild), at: p.at, tag: uint32(c.extent.id), kind: uint32(parentPage)})
+		c.pages.add(row{key: uint64(p.lastChild), at: p.at, tag: c.extent.id, kind: uint32(parentPage)})
 	}
 }
 
@@ -196,6 +199,11 @@ func (c *catalog) closeExtent() {
 	for i := e.firstRoot; i < len(c.roots); i++ {
 		c.roots[i].lies = e.extentSummary
 	}
+	if len(e.metas) == 1 {
+		c.loneMetas++
+	} else if len(e.metas) == 2 && len(c.fileEnds) < mostFiles {
+		c.fileEnds = append(c.fileEnds, max(e.metas[0].pages, e.metas[1].pages))
+	}
 	if len(c.roots) > mostRoots {
 		c.roots = pruneRoots(c.roots)
 	}
@@ -203,15 +211,27 @@ func (c *catalog) closeExtent() {
 
 func (c *catalog) seal() {
 	c.closeExtent()
+	const mostCuts = 16 // the smallest matter, since a new db is small
+	slices.Sort(c.fileEnds)
+	c.fileEnds = slices.Compact(c.fileEnds)
+	c.fileEnds = c.fileEnds[:min(len(c.fileEnds), mostCuts)]
+	for i, r := range c.roots {
+		c.roots[i].extent = c.extentOf(r.extent.stretch, r.address.id())
+	}
 	c.pages.seal()
 	c.runs.seal()
 	c.records.seal()
 }
 
+func (c *catalog) extentOf(stretch uint32, id pageID) extentID {
+	part, _ := slices.BinarySearch(c.fileEnds, id+1)
+	return extentID{stretch, uint32(part)}
+}
+
 func (c *catalog) placesBetween(low, high address, kinds pageKind) iter.Seq[place] {
 	return func(yield func(place) bool) {
 		for r := range c.pages.between(uint64(low), uint64(high)) {
-			p := place{address(r.key), r.at, extentID(r.tag), pageKind(r.kind)}
+			p := place{address(r.key), r.at, c.extentOf(r.tag, address(r.key).id()), pageKind(r.kind)}
 			if p.kind&kinds != 0 && !yield(p) {
 				return
 			}

@@ -25,6 +25,8 @@ type versions struct {
 type choice struct {
 	versions
 	page *page
+	// isConfirmed means that a twin bears out its silent blocks.
+	isConfirmed bool
 }
 
 // candidate is a version with what speaks for it.
@@ -35,8 +37,15 @@ type candidate struct {
 	// isLogged means that the log made its newest records, and isAhead that it made
 	// the very newest only after the root's commit.
 	isLogged, isAhead bool
-	isChild           bool
+	hasPuts           bool
+	// lag counts the puts that the log has between its newest record and the root's commit.
+	lag     int
+	isChild bool
 }
+
+// A few puts make no record, because their transaction fails. With a great lag, a
+// page is not the top of this commit or of one near it.
+const smallLag, greatLag = 4, 64
 
 // nearest leaves out other files' places, and sorts the rest by their distance
 // from a page. What was written together mostly lies together.
@@ -72,19 +81,14 @@ func (t *tree) loadAll(places []place, high db.Revision) (all []*candidate) {
 
 // askLog holds the newest records below a candidate against the log.
 func (t *tree) askLog(c *candidate, high db.Revision, depth int) {
-	const enoughLeaves = 2 // the last may hold only deletions
-	upTo := cmp.Or(t.root.index, math.MaxUint64)
-	w := witness{log: t.log, puts: t.puts, upTo: upTo}
-	for _, leaf := range t.lastLeaves(c.page, high, enoughLeaves, depth) {
+	w := witness{log: t.log, puts: t.puts, upTo: cmp.Or(t.root.index, math.MaxUint64)}
+	for _, leaf := range t.lastLeaves(c.page, high, &need{puts: fewPuts}, depth) {
 		c.reach = leaf.lastRevision()
-		leaf.records(func(_ int, r *db.Record) {
-			w.see(r)
-			if index, found := t.log.indexOf(t.puts, r, 0); found {
-				c.isAhead = index > upTo
-			}
-		})
+		leaf.eachRecord(w.see)
 	}
+	c.hasPuts, c.isAhead = w.seen > 0, w.isAhead
 	c.isLogged = w.agrees() || w.endsConfirmed()
+	c.lag = t.log.putsBetween(w.index, t.root.index, greatLag)
 }
 
 // newerFirst orders two states of a page. Records are added only at the end of the
@@ -129,6 +133,7 @@ func best(all []*candidate, order func(a, b *candidate) int) *choice {
 		case other == winner:
 		case bytes.Equal(other.data, winner.data):
 			c.twins = append(c.twins, other.place.extent)
+			c.isConfirmed = c.isConfirmed || winner.canConfirm() && other.canConfirm()
 		case !other.isBroken():
 			c.rivals = append(c.rivals, other.place.extent)
 		}
@@ -142,19 +147,22 @@ func (t *tree) chooseLeaf(s slot) *choice {
 		return t.top
 	}
 	all := t.loadAll(t.nearest(t.placesOf(s.address, leafPage), s.near), s.high)
-	if len(all) == 1 && t.isPlausible(all[0].place.extent, s.near) {
+	// If every address of the tree has a page, it is no chance that this one has.
+	isPlausible := func(c *candidate) bool { return t.wasComplete || t.isPlausible(c.place.extent, s.near) }
+	if len(all) == 1 && isPlausible(all[0]) {
 		return best(all, newerFirst)
 	}
 	for _, c := range all {
 		t.askLog(c, s.high, 0)
 	}
-	all = slices.DeleteFunc(all, func(c *candidate) bool { return !c.isLogged && !t.isPlausible(c.place.extent, s.near) })
+	all = slices.DeleteFunc(all, func(c *candidate) bool { return !c.isLogged && !isPlausible(c) })
 	return best(all, func(a, b *candidate) int {
 		return cmp.Or(
 			prefer(!a.isBroken(), !b.isBroken()),
 			t.byPlace(a, b, s.near),
 			prefer(t.trusts(a.place.extent), t.trusts(b.place.extent)),
 			byLog(a, b),
+			prefer(t.isPlausible(a.place.extent, s.near), t.isPlausible(b.place.extent, s.near)),
 			newerFirst(a, b))
 	})
 }
@@ -197,7 +205,13 @@ func (t *tree) chooseTop(isNamedHere bool) {
 		if !t.isNamed && c.reach.Main < t.root.lies.newestRevision {
 			return true
 		}
-		return !isHere && !c.isLogged && (logKnows || c.reach.Main < t.root.compacted)
+		if isHere {
+			return false
+		}
+		if logKnows && c.hasPuts {
+			return !c.isLogged || c.lag >= greatLag || !c.isBranch && c.lag > smallLag
+		}
+		return !c.isLogged && c.reach.Main < t.root.compacted
 	})
 	t.top = best(all, func(a, b *candidate) int {
 		return cmp.Or(prefer(!a.isChild, !b.isChild), byLog(a, b), b.reach.Compare(a.reach), newerFirst(a, b))
@@ -207,7 +221,7 @@ func (t *tree) chooseTop(isNamedHere bool) {
 	}
 	top := all[slices.IndexFunc(all, func(c *candidate) bool { return c.page == t.top.page })]
 	fits := !top.isChild && !top.isAhead && top.reach.Main >= t.root.lies.newestRevision
-	t.topIsProved = isNamedHere && isHere || t.isNamed && fits && (isHere || top.isLogged && logKnows)
+	t.topIsProved = isNamedHere && isHere || t.isNamed && fits && (isHere || logKnows && top.isLogged && top.lag <= smallLag)
 	// Pages that only share its number are no versions of it.
 	t.top.rivals = slices.DeleteFunc(t.top.rivals, func(e extentID) bool {
 		return !slices.ContainsFunc(all, func(c *candidate) bool { return c.place.extent == e && c.isLogged })

@@ -50,6 +50,7 @@ type valueCheck struct {
 	key         string
 	revision    int64
 	at          int64 // of the leaf in the image
+	canConfirm  bool
 	isConfirmed bool
 }
 
@@ -57,16 +58,16 @@ func hashRecord(r *db.Record) uint64 { return hashPut(r.Stored.Key, r.Stored.Val
 
 // confirm takes in a copy of a record.
 func (v valueChecks) confirm(r *db.Record, at int64) {
-	if check := v[hashRecord(r)]; check != nil && check.at != at {
+	if check := v[hashRecord(r)]; check != nil && check.at != at && check.canConfirm {
 		check.isConfirmed = true
 	}
 }
 
 // open returns the check of a record, or nil if there are too many to follow.
-func (v valueChecks) open(r *db.Record, at int64) *valueCheck {
+func (v valueChecks) open(r *db.Record, at int64, canConfirm bool) *valueCheck {
 	hash := hashRecord(r)
 	if v[hash] == nil && len(v) < mostKeys {
-		v[hash] = &valueCheck{key: string(r.Key), revision: r.Main, at: at}
+		v[hash] = &valueCheck{key: string(r.Key), revision: r.Main, at: at, canConfirm: canConfirm}
 	}
 	return v[hash]
 }

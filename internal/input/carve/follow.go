@@ -31,7 +31,11 @@ type follower struct {
 	crc    uint32
 	used   []shift // the latest first
 	copies []shift // the latest last
-	ends   int     // copies that end with the latest record
+	// returns counts how often the chain has come to each shift. With copy-on-write
+	// it keeps coming back to home: the space that etcd allocated for the segment.
+	returns map[shift]int
+	home    shift
+	ends    int // copies that end with the latest record
 }
 
 const (
@@ -82,6 +86,7 @@ func followAll(ctx context.Context, c *catalog) ([]*piece, error) {
 func (f *follower) start(id pieceID, offset, at int64, crc uint32) {
 	f.piece = &piece{id: id, firstAt: offset}
 	f.at, f.crc, f.used, f.copies, f.ends = at, crc, []shift{shift(offset - at)}, nil, 0
+	f.returns, f.home = map[shift]int{}, f.used[0]
 }
 
 func (f *follower) startAtHead(h *head, id pieceID) {
@@ -135,7 +140,7 @@ func (f *follower) find() (step, bool) {
 	if s, found := f.findWhole(f.used[:1]); found {
 		return s, true
 	}
-	known := distinct(f.used, f.copies)
+	known := distinct(f.used, []shift{f.home}, f.copies)
 	starts := distinct(known, f.runsAt(f.at))
 	if s, found := f.findWhole(starts[1:]); found {
 		return s, true
@@ -323,9 +328,14 @@ func (f *follower) advance(past frame) {
 
 // use makes a shift the current one.
 func (f *follower) use(s shift) {
-	if f.used[0] != s {
-		f.used = distinct([]shift{s}, f.used)
-		f.used = f.used[:min(len(f.used), mostUsed)]
+	if f.used[0] == s {
+		return
+	}
+	f.used = distinct([]shift{s}, f.used)
+	f.used = f.used[:min(len(f.used), mostUsed)]
+	f.returns[s]++
+	if f.returns[s] > f.returns[f.home] {
+		f.home = s
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -154,6 +153,16 @@ func (l *memberLog) hasPutUpTo(index uint64) bool {
 	return slices.ContainsFunc(l.pieces, func(p *piece) bool { return p.firstPut != 0 && p.firstPut <= index })
 }
 
+func (l *memberLog) putsBetween(after, upTo uint64, most int) (count int) {
+	for _, p := range l.pieces {
+		count += p.putsBetween(after, upTo, most-count)
+	}
+	return count
+}
+
+// mayBeOf reports whether the log's member, or else the one that it voted for, is in a roster.
+func (l *memberLog) mayBeOf(ids roster) bool { return ids.admits(cmp.Or(l.metadata.MemberID, l.vote)) }
+
 // isCopyOnWrite reports whether older versions of the log's blocks lie on the disk.
 // One or two may be from copies of the dir. More mean that the file system writes
 // each change to a new place.
@@ -195,12 +204,12 @@ func (l *memberLog) openEnd() string {
 	return ""
 }
 
-// indexOf returns the first entry from an index on that puts a record's key and value.
-func (l *memberLog) indexOf(puts *table, r *db.Record, from uint64) (index uint64, found bool) {
-	if l.isEmpty() || r.Deleted {
+// indexOf returns the first entry from an index on that has a put with some hash.
+func (l *memberLog) indexOf(puts *table, hash, from uint64) (index uint64, found bool) {
+	if l.isEmpty() {
 		return 0, false
 	}
-	for put := range puts.find(hashPut(r.Key, r.Value)) {
+	for put := range puts.find(hash) {
 		if l.holds[pieceID(put.tag)] && uint64(put.at) >= from {
 			return uint64(put.at), true
 		}

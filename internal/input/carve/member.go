@@ -29,6 +29,13 @@ func (m *member) lastIndex() uint64 {
 	return max(m.log.last.index, m.db.root.index)
 }
 
+func (m *member) trees() []*tree {
+	if m.db == nil {
+		return nil
+	}
+	return append([]*tree{m.db}, m.copies...)
+}
+
 func (m *member) roster() roster {
 	if m.db == nil {
 		return nil
@@ -71,7 +78,7 @@ func findMembers(ctx context.Context, c *catalog, logs []*memberLog) *sorter {
 	}
 	s.mergeMembers()
 	for _, r := range s.looseRoots() {
-		if ctx.Err() == nil && s.owners[r.extent] == nil {
+		if ctx.Err() == nil && !s.isTaken(r) {
 			s.place(r)
 		}
 	}
@@ -90,7 +97,10 @@ func (s *sorter) isForeignTo(ids roster) func(extentID) bool {
 }
 
 func (s *sorter) isTakenOrForeignTo(ids roster) func(extentID) bool {
-	return func(e extentID) bool { return s.owners[e] != nil || !ids.overlaps(s.rosters[e]) }
+	return func(e extentID) bool {
+		owner := s.owners[e]
+		return owner != nil && owner.root.ids.overlaps(ids) || !ids.overlaps(s.rosters[e])
+	}
 }
 
 func (s *sorter) take(t *tree) {
@@ -98,7 +108,13 @@ func (s *sorter) take(t *tree) {
 		s.owners[e] = cmp.Or(s.owners[e], t)
 	}
 	isExcluded := t.isExcluded
-	t.isExcluded = func(e extentID) bool { return !t.owned[e] && isExcluded(e) }
+	t.isExcluded = func(e extentID) bool { return s.owners[e] != t && isExcluded(e) }
+}
+
+// isTaken reports whether a root lies in a file that is already some member's.
+func (s *sorter) isTaken(r root) bool {
+	owner := s.owners[r.extent]
+	return owner != nil && owner.root.ids.overlaps(r.ids)
 }
 
 // dbOf returns the newest commit that belongs to a log, or nil.
@@ -127,8 +143,8 @@ func (s *sorter) rootsFor(log *memberLog) []root {
 	var ahead, within, strangers []root
 	for _, r := range s.roots {
 		switch {
-		case s.owners[r.extent] != nil || r.index+1 < log.pieces[0].start():
-		case !r.ids.admits(log.metadata.MemberID):
+		case s.isTaken(r) || r.index+1 < log.pieces[0].start():
+		case !log.mayBeOf(r.ids):
 			if r.term == 0 { // a restore by etcd 3.4 leaves the old cluster's members in the db
 				strangers = append(strangers, r)
 			}
@@ -148,7 +164,7 @@ func (s *sorter) rootsFor(log *memberLog) []root {
 // closestLog returns the log that fits a commit and ends soonest after it, or nil.
 func (s *sorter) closestLog(r root) (closest *memberLog) {
 	for _, log := range s.logs { // the furthest comes first
-		if log.covers(r.index) && r.term <= log.last.term && r.ids.admits(log.metadata.MemberID) {
+		if log.covers(r.index) && r.term <= log.last.term && log.mayBeOf(r.ids) {
 			closest = log
 		}
 	}
@@ -185,8 +201,8 @@ func (s *sorter) mergeMembers() {
 func (m *member) keep(t *tree) bool {
 	isWorthIt := t.reach > 0 && t.leafCount >= t.lostCount && !t.lacksTop()
 	// With copy-on-write, each past commit is still there in part. Only a real file adds anything.
-	if m.log.isCopyOnWrite() && !t.provesTop() {
-		isWorthIt = false
+	if t.isCopyOnWrite() {
+		isWorthIt = isWorthIt && t.isComplete() && t.provesTop()
 	}
 	if isWorthIt && len(m.copies) < mostCopies {
 		m.copies = append(m.copies, t)
@@ -198,7 +214,7 @@ func (m *member) keep(t *tree) bool {
 // looseRoots lists the commits that may be backups, older copies, or dbs that have
 // lost their log: those in the longest extents, and the newest of each cluster.
 func (s *sorter) looseRoots() []root {
-	free := slices.DeleteFunc(slices.Clone(s.roots), func(r root) bool { return s.owners[r.extent] != nil })
+	free := slices.DeleteFunc(slices.Clone(s.roots), s.isTaken)
 	var newest, others []root
 	counts := map[cluster.ID]int{}
 	for _, r := range free {
@@ -227,8 +243,7 @@ func (s *sorter) place(r root) {
 			return
 		}
 		t.grow()
-		isLogged := m.log.covers(r.index) && m.log.hasPutUpTo(r.index)
-		if isLogged && t.isMadeBy(m.log) || !isLogged && t.isPastOf(m.db) {
+		if m.log.covers(r.index) && t.isMadeBy(m.log) || t.isPastOf(m.db) {
 			if m.keep(t) {
 				s.take(t)
 			}
@@ -242,7 +257,8 @@ func (s *sorter) place(r root) {
 	}
 	m.db.grow()
 	// What is left of a member's earlier commits is not worth a dir.
-	if isOvertaken && (m.db.top == nil || !m.db.provesTop() || m.db.leafCount < m.db.lostCount) {
+	isScrap := !m.db.provesTop() || m.db.leafCount < m.db.lostCount || m.db.isCopyOnWrite() && !m.db.isComplete()
+	if isOvertaken && isScrap {
 		return
 	}
 	s.take(m.db)
@@ -299,15 +315,33 @@ func (s *sorter) inferIDs(m *member) {
 // where both were filled in the same way, and one has lost its own extent.
 func (s *sorter) markContested() {
 	for _, m := range s.members {
+		if m.db != nil {
+			m.db.neighbours = slices.Clone(m.copies)
+		}
 		for _, other := range s.members {
 			isPeer := m.ids.ClusterID == other.ids.ClusterID && m.ids.MemberID != other.ids.MemberID
-			if m == other || m.db == nil || other.db == nil || isPeer {
+			if m == other || isPeer {
 				continue
 			}
-			for e := range other.db.owned {
-				if n := m.db.tallies[e]; n != nil {
-					n.isContested = true
-				}
+			for _, t := range m.trees() {
+				t.meet(other.trees())
+			}
+		}
+		for _, t := range m.trees() {
+			s.disown(t)
+		}
+	}
+}
+
+// disown gives up the extents that may be another file's after all, so that
+// their free pages are not written. One page can fit a tree by chance.
+func (s *sorter) disown(t *tree) {
+	for e := range t.owned {
+		n := t.tallies[e]
+		if e != t.root.extent && (n.isContested || n.isShared || n.matches == 1 && !t.isComplete()) {
+			delete(t.owned, e)
+			if s.owners[e] == t {
+				delete(s.owners, e)
 			}
 		}
 	}

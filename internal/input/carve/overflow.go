@@ -29,11 +29,25 @@ func (p *page) worstOf(i int) verdict {
 
 func (p *page) isBroken() bool { return slices.Contains(p.blocks, contradicted) }
 
+// canConfirm reports whether it means anything that another copy has the same bytes.
+// Two copies can be gathered from the same wrong block, or both be discarded.
+func (p *page) canConfirm() bool {
+	size := len(p.data) / len(p.blocks)
+	for i, v := range p.blocks {
+		if v == silent && (p.isGathered || isZero(p.data[i*size:][:size])) {
+			return false
+		}
+	}
+	return true
+}
+
 // pageReader reads the pages of one db.
 type pageReader struct {
 	*catalog
 	window   window
 	pageSize int64
+	// strays has more origins for the page at an offset.
+	strays map[int64][]shift
 }
 
 // load reads a page whose revisions, if it has any, must be below high. A zero
@@ -164,6 +178,7 @@ func (r *pageReader) gatherOverflow(p *page, high db.Revision) {
 		o := origins[chosen]
 		r.image.Read(r.blockOf(p.data, block), o.at+int64(block)*r.blockSize)
 		p.blocks[block] = o.blocks[block]
+		p.isGathered = p.isGathered || chosen != 0
 		if o.blocks[block] == endsRight && (o.change == costOfNearbyBlock || r.hasRivalEnd(p, block, origins)) {
 			p.blocks[block] = silent // values of one size all end alike
 		}
@@ -178,7 +193,7 @@ func (r *pageReader) hasRivalEnd(p *page, block int, origins []origin) bool {
 }
 
 // originsOf lists the page's own place first, then the extents that begin with one
-// of the next page numbers, and then the blocks nearby that have a sure sign.
+// of the next page numbers, and then other blocks that have a sure sign.
 func (r *pageReader) originsOf(p *page, high db.Revision) []origin {
 	// An extent may begin with free pages that have no header.
 	const mostNamed, numbersAhead = 16, 16
@@ -193,15 +208,18 @@ func (r *pageReader) originsOf(p *page, high db.Revision) []origin {
 			break
 		}
 	}
-	if !p.isBroken() || len(p.data) > 4*maxGuessedSize {
-		return origins
+	guesses := r.strays[p.place.at]
+	if p.isBroken() && len(p.data) <= 4*maxGuessedSize {
+		guesses = distinct(r.nearby(shift(p.place.at)), guesses)
 	}
-	for _, at := range r.nearby(shift(p.place.at)) {
+	lastUsed := (p.elements[p.last()].end - 1) / int(r.blockSize)
+	for _, at := range guesses {
 		if slices.ContainsFunc(origins, func(o origin) bool { return o.at == int64(at) }) {
 			continue
 		}
 		o := r.originAt(p, int64(at), costOfNearbyBlock, high)
-		if slices.Min(o.blocks[1:min(len(o.blocks), (p.elements[p.last()].end-1)/int(r.blockSize)+1)]) < silent {
+		hasSign := slices.ContainsFunc(o.blocks[1:lastUsed+1], func(v verdict) bool { return v < silent })
+		if hasSign && !r.isOfOtherPage(p, o.at) {
 			origins = append(origins, o)
 		}
 	}
@@ -232,18 +250,17 @@ func (r *pageReader) originAt(p *page, at int64, change int, high db.Revision) o
 // unlikeness compares how often two stretches use each range of byte values, from
 // 0 for the same to 100. It tells text from compressed or encrypted data.
 func unlikeness(a, b []byte) int {
+	const samples = 200
 	var balance [16]int
-	for _, c := range a {
-		balance[c>>4] += len(b)
+	for i := range samples {
+		balance[a[i*len(a)/samples]>>4]++
+		balance[b[i*len(b)/samples]>>4]--
 	}
-	for _, c := range b {
-		balance[c>>4] -= len(a)
-	}
-	excess := int64(0)
+	excess := 0
 	for _, n := range balance {
-		excess += int64(max(n, 0))
+		excess += max(n, 0)
 	}
-	return int(100 * excess / int64(len(a)*len(b)))
+	return 100 * excess / samples
 }
 
 // records calls visit for each record of a leaf that is in no lost block.
@@ -254,6 +271,10 @@ func (p *page) records(visit func(i int, r *db.Record)) {
 			visit(i, &record)
 		}
 	}
+}
+
+func (p *page) eachRecord(visit func(*db.Record)) {
+	p.records(func(_ int, r *db.Record) { visit(r) })
 }
 
 // lastRevision returns the highest key that is in no lost block.

@@ -113,6 +113,8 @@ type page struct {
 	elements []element
 	// blocks has a verdict for each disk block of data.
 	blocks []verdict
+	// isGathered means that some blocks are from other extents.
+	isGathered bool
 }
 
 func (p *page) key(i int) []byte   { return p.data[p.elements[i].start:p.elements[i].keyEnd] }

@@ -11,19 +11,22 @@ import (
 func (t *tree) isMadeBy(log *memberLog) bool {
 	// Where the log has the commit's last entry, the very last records must be in it: a
 	// cluster that was restored from this log's backup has all the older ones too.
-	const nearLeaves, farLeaves = 3, 256
+	const manyPuts = 1024
 	w := witness{log: log, puts: t.puts, upTo: t.root.index}
 	if log.covers(t.root.index) {
-		t.newestRecords(nearLeaves, w.see)
+		t.newestRecords(fewPuts, w.see)
 		return w.endsConfirmed()
 	}
-	t.newestRecords(farLeaves, w.see)
+	t.newestRecords(manyPuts, w.see)
 	return w.agrees()
 }
 
 // offersNoWitness reports whether isMadeBy has nothing to compare.
 func (t *tree) offersNoWitness(log *memberLog) bool {
-	return t.lacksTop() || !log.hasPutUpTo(t.root.index) || t.reach == 0 && t.root.compacted > 0
+	hasPuts := false
+	t.newestRecords(1, func(r *db.Record) { hasPuts = hasPuts || !r.Deleted })
+	isEmptied := !hasPuts && (t.root.compacted > 0 || t.top != nil)
+	return t.lacksTop() || isEmptied || !log.hasPutUpTo(t.root.index)
 }
 
 // sample is enough of a record to know it again, even if its value's middle is lost.
@@ -75,10 +78,6 @@ func (t *tree) isPastOf(later *tree) bool {
 		}
 	}
 	return same > 0 && same >= min(convincing, wanted)
-}
-
-func (p *page) eachRecord(visit func(*db.Record)) {
-	p.records(func(_ int, r *db.Record) { visit(r) })
 }
 
 // samplesUpTo returns records from all over the tree, in order. The last one that

@@ -32,7 +32,8 @@ type piece struct {
 	first, last position // of its entries
 	commit      uint64
 	vote        cluster.ID
-	firstPut    uint64 // an index
+	putEntries  []uint64 // a bit for each entry from the first on, set if it has a put
+	firstPut    uint64   // an index
 	snapshots   []position
 	// firstRequests and lastRequests hold a request ID for each member that proposed any.
 	firstRequests, lastRequests map[proposer]uint64
@@ -97,14 +98,47 @@ func (p *piece) seeRequest(content payload, puts *table) {
 		p.lastRequests[by] = id
 	}
 	request.Ops(&entry, func(op *request.Op) {
-		if op.Verb == request.Put && !op.KeepsValue {
-			p.firstPut = cmp.Or(p.firstPut, entry.Index)
-			puts.add(row{key: hashPut(op.Key, op.Value), at: int64(entry.Index), tag: uint32(p.id)})
+		if op.Verb != request.Put {
+			return
 		}
+		hash := hashPut(op.Key, op.Value)
+		if op.KeepsValue {
+			hash = hashKeptValue(op.Key)
+		}
+		p.notePut(entry.Index)
+		puts.add(row{key: hash, at: int64(entry.Index), tag: uint32(p.id)})
 	})
 }
 
+func (p *piece) notePut(index uint64) {
+	const mostEntries = 1 << 26 // a jump to a leader's snapshot can go further
+	p.firstPut = cmp.Or(p.firstPut, index)
+	n := index - p.first.index
+	if n >= mostEntries {
+		return
+	}
+	for uint64(len(p.putEntries)) <= n/64 {
+		p.putEntries = append(p.putEntries, 0)
+	}
+	p.putEntries[n/64] |= 1 << (n % 64)
+}
+
+// putsBetween counts the entries with a put in (after, upTo], and stops at most.
+func (p *piece) putsBetween(after, upTo uint64, most int) (count int) {
+	for index := max(after+1, p.first.index); index <= upTo && count < most; index++ {
+		n := index - p.first.index
+		if n/64 >= uint64(len(p.putEntries)) {
+			break
+		}
+		count += int(p.putEntries[n/64] >> (n % 64) & 1)
+	}
+	return count
+}
+
 var keySeed, valueSeed = maphash.MakeSeed(), maphash.MakeSeed()
+
+// hashKeptValue stands for a put with ignore_value, which does not log the value.
+func hashKeptValue(key []byte) uint64 { return maphash.Bytes(keySeed, key) }
 
 // hashPut is the same for a logged put and for the record that it made.
 func hashPut(key, value []byte) uint64 {

@@ -55,7 +55,7 @@ func (t *tree) isLogged(at place) bool {
 		return false
 	}
 	w := witness{log: t.log, puts: t.puts, upTo: t.log.last.index}
-	leaf.records(func(_ int, r *db.Record) { w.see(r) })
+	leaf.eachRecord(w.see)
 	return w.longest >= 2 && w.agrees()
 }
 

@@ -18,6 +18,23 @@ type tally struct {
 	matches, contradictions int
 	// isContested means that the tree of another history fits it as well.
 	isContested bool
+	// isShared means that such a tree has a good part of its pages, whether it fits or not.
+	isShared bool
+}
+
+func (n *tally) fit() int { return n.matches - n.contradictions }
+
+// meet notes the extents that fit the trees of another history at least as well.
+func (t *tree) meet(others []*tree) {
+	t.neighbours = append(t.neighbours, others...)
+	for _, other := range others {
+		for e, ours := range t.tallies {
+			if theirs := other.tallies[e]; theirs != nil {
+				ours.isContested = ours.isContested || theirs.fit() >= ours.fit()
+				ours.isShared = ours.isShared || 2*theirs.matches >= ours.matches
+			}
+		}
+	}
 }
 
 // enoughMatches is more than a commit writes in a row by chance: a leaf, its parent and the top.
@@ -38,7 +55,7 @@ func (t *tree) isPlausible(e extentID, parent place) bool {
 		return true
 	}
 	// With copy-on-write, an extent is one commit's pages, and later commits replace some.
-	return !n.isContested && (n.matches > n.contradictions || t.log.isCopyOnWrite())
+	return !n.isContested && (n.matches > n.contradictions || t.isCopyOnWrite())
 }
 
 // addresses calls visit for each page that the tree names.
@@ -108,7 +125,18 @@ func (t *tree) provesPlace(v versions, parent place) bool {
 	isWithParent := slices.ContainsFunc(ours, func(e extentID) bool {
 		return (e == parent.extent || e == t.root.extent) && t.tallies[e] != nil && t.tallies[e].contradictions == 0
 	})
-	return isWithParent || slices.ContainsFunc(ours, t.trusts) && !slices.ContainsFunc(v.rivals, t.trusts)
+	return isWithParent || slices.ContainsFunc(ours, t.trusts) && !slices.ContainsFunc(v.rivals, t.trusts) || t.isOnlyOne(v)
+}
+
+// isOnlyOne proves a page in a short extent. The file system writes in place, no
+// page of the tree is missing, nothing else fits here, and no other file lacks this page.
+func (t *tree) isOnlyOne(v versions) bool {
+	n := t.tallies[v.extent]
+	if n == nil || n.contradictions > 0 || n.isContested || len(v.rivals) > 0 {
+		return false
+	}
+	isMissed := slices.ContainsFunc(t.neighbours, func(other *tree) bool { return other.lost[v.address] })
+	return t.wasComplete && !t.isCopyOnWrite() && !isMissed
 }
 
 func (t *tree) provesTop() bool {
@@ -145,7 +173,7 @@ func (t *tree) provesContent(leaf *page, s slot) bool {
 		return false
 	}
 	w := witness{log: t.log, puts: t.puts, upTo: t.log.last.index}
-	leaf.records(func(_ int, r *db.Record) { w.see(r) })
+	leaf.eachRecord(w.see)
 	return w.seen == 0 || w.agrees()
 }
 
@@ -154,5 +182,6 @@ func (t *tree) provesSmall(p *page) bool {
 	if p.place == t.root.place {
 		return !t.isUnwitnessed || !t.lacksTop()
 	}
-	return t.isNamed && t.trusts(p.place.extent) && slices.Max(p.blocks) < silent
+	isPlaced := t.trusts(p.place.extent) || t.isOnlyOne(versions{place: p.place})
+	return t.isNamed && isPlaced && slices.Max(p.blocks) < silent
 }

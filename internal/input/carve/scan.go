@@ -46,7 +46,7 @@ func scan(ctx context.Context, c *catalog) error {
 }
 
 func (s *scanner) work(ctx context.Context) error {
-	k := chunk{image: s.catalog.image, data: make([]byte, chunkSize)}
+	k := chunk{image: s.catalog.image, data: make([]byte, chunkSize), expected: map[int]uint32{}}
 	for ctx.Err() == nil {
 		turn, done := s.read(&k)
 		if len(k.data) == 0 {
@@ -91,6 +91,9 @@ type chunk struct {
 	offset int64
 	data   []byte
 	finds  finds
+	// expected has the CRC that a record at some place must follow from, as the
+	// header of a record before it says.
+	expected map[int]uint32
 }
 
 // finds is what one chunk holds, in the image's order.
@@ -117,7 +120,7 @@ type foundPage struct {
 }
 
 // run is a stretch of WAL records in which each passes the CRC of the one before.
-// Nothing checks the first, unless it is a segment's metadata.
+// Mostly nothing checks the first.
 type run struct {
 	at          int64
 	first, last uint64 // fingerprints
@@ -148,6 +151,7 @@ func (k *chunk) bytesAt(at, length int) []byte {
 
 func (k *chunk) search() {
 	k.finds = finds{pages: k.finds.pages[:0], runs: k.finds.runs[:0], bytes: int64(len(k.data))}
+	clear(k.expected)
 	next := 0 // where the next WAL frame can start
 	for at := 0; at < len(k.data); at += sectorSize {
 		sector := (*[sectorSize]byte)(k.data[at:])
@@ -240,6 +244,16 @@ func (k *chunk) searchFrames(at, upTo int) int {
 
 func (k *chunk) noteRun(start int, first frame) (next int) {
 	r := run{at: k.offset + int64(start), first: first.fingerprint(int64(start)), index: k.indexAt(start, first), head: k.headBefore(start, first)}
+	// A record that nothing checks, and that leaves its sector, may go on elsewhere.
+	// Then other records can lie within its length, so the search must not skip that.
+	crc, isExpected := k.expected[start]
+	isWhole := start%sectorSize+int(first.size) <= sectorSize || isExpected && first.follows(crc, k.data[start:])
+	if !isWhole {
+		r.last = r.first
+		k.finds.runs = append(k.finds.runs, r)
+		k.expected[start+int(first.size)] = first.crc
+		return start + wordSize
+	}
 	at, f := start, first
 	for at+int(f.size) < len(k.data) {
 		rest := k.data[at+int(f.size):]
@@ -255,9 +269,6 @@ func (k *chunk) noteRun(start int, first frame) (next int) {
 	}
 	r.last = f.fingerprint(int64(at))
 	k.finds.runs = append(k.finds.runs, r)
-	if at == start {
-		return start + wordSize // its data may lie elsewhere, so other records may be within its length
-	}
 	return at + int(f.size)
 }
 

@@ -33,10 +33,14 @@ type tree struct {
 
 	leafCount, lostCount int
 	gaps                 []db.Gap
+	lost                 map[address]bool
+	wasComplete          bool  // before the leaves were read
 	reach                int64 // the newest revision
 
 	tallies map[extentID]*tally
 	owned   map[extentID]bool
+	// neighbours are the other files on the disk.
+	neighbours []*tree
 	// isUnwitnessed means that only its index and members tie it to its log.
 	isUnwitnessed bool
 }
@@ -85,8 +89,15 @@ func (c *catalog) plant(r root, log *memberLog, isExcluded func(extentID) bool) 
 func (c *catalog) newTree(pageSize int64, log *memberLog, isExcluded func(extentID) bool) *tree {
 	return &tree{
 		pageReader: pageReader{catalog: c, window: window{image: c.image}, pageSize: pageSize}, log: log, isExcluded: isExcluded,
-		chosen: map[address]*choice{}, tallies: map[extentID]*tally{}, owned: map[extentID]bool{},
+		chosen: map[address]*choice{}, tallies: map[extentID]*tally{}, owned: map[extentID]bool{}, lost: map[address]bool{},
 	}
+}
+
+// isCopyOnWrite reports whether the file system keeps earlier states of the file's
+// pages. It then writes the two meta pages apart, at each commit.
+func (t *tree) isCopyOnWrite() bool {
+	const byChance = 8
+	return t.log.isCopyOnWrite() || t.loneMetas > byChance
 }
 
 func (t *tree) hasRoot() bool { return t.buckets != nil }
@@ -179,7 +190,7 @@ func (t *tree) grow() {
 	}
 	t.countContradictions()
 	t.findOwned()
-	t.chosen = map[address]*choice{}
+	t.chosen, t.wasComplete = map[address]*choice{}, t.isComplete()
 }
 
 func (t *tree) descend(branch *choice, parent int, high db.Revision, seen map[pageID]bool) {
@@ -228,7 +239,11 @@ func (t *tree) holdsLeaves(branch *page) bool {
 }
 
 func (t *tree) lose(s slot) {
+	if t.lost[s.address] {
+		return
+	}
 	t.lostCount++
+	t.lost[s.address] = true
 	after := db.Revision{Main: s.first.Main, Sub: s.first.Sub - 1}
 	t.gaps = append(t.gaps, db.Gap{After: after, Before: s.high})
 }
@@ -305,49 +320,4 @@ func fitsBucket(name string, e db.Element) bool {
 		return string(e.Value) == "removed"
 	}
 	return true
-}
-
-// newestRecords visits the records of the last few leaves that are found, in order.
-func (t *tree) newestRecords(leaves int, visit func(*db.Record)) {
-	var record db.Record
-	for _, e := range t.inline {
-		if record.Decode(e) {
-			visit(&record)
-		}
-	}
-	if t.top == nil {
-		return
-	}
-	for _, leaf := range t.lastLeaves(t.top.page, db.Revision{}, leaves, 0) {
-		leaf.records(func(_ int, r *db.Record) { visit(r) })
-	}
-}
-
-// maxDepth is above any real tree: a 10 GB db has five levels.
-const maxDepth = 8
-
-// lastLeaves returns up to count leaves from the right edge below a page, in order.
-func (t *tree) lastLeaves(p *page, high db.Revision, count, depth int) (leaves []*page) {
-	if !p.isBranch {
-		return []*page{p}
-	}
-	const mostLost = 8
-	holdsLeaves, lost := t.holdsLeaves(p), 0
-	for _, s := range slices.Backward(slotsOf(p, -1, high)) {
-		var child *choice
-		if holdsLeaves {
-			child = t.chooseLeaf(s)
-		} else {
-			child = t.chooseBranch(s, depth+1)
-		}
-		if child == nil {
-			lost++
-		} else if depth < maxDepth {
-			leaves = append(t.lastLeaves(child.page, s.high, count-len(leaves), depth+1), leaves...)
-		}
-		if len(leaves) >= count || lost > mostLost || depth >= maxDepth {
-			break
-		}
-	}
-	return leaves
 }

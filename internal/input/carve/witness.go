@@ -18,6 +18,8 @@ type witness struct {
 	recent          uint8 // a bit for each of the last records, set if it was confirmed
 	main            int64 // of the last record that was confirmed
 	index           uint64
+	// isAhead means that the log made the last record only after upTo.
+	isAhead bool
 }
 
 // see takes the next record, in order of revision. Each revision takes an entry of
@@ -32,8 +34,12 @@ func (w *witness) see(r *db.Record) {
 	if w.streak > 0 {
 		from = w.index + uint64(r.Main-w.main)
 	}
-	index, found := w.log.indexOf(w.puts, r, from)
-	if !found || index > w.upTo {
+	index, found := w.log.indexOf(w.puts, hashPut(r.Key, r.Value), from)
+	if !found && r.Version > 1 {
+		index, found = w.log.indexOf(w.puts, hashKeptValue(r.Key), from)
+	}
+	w.isAhead = found && index > w.upTo
+	if !found || w.isAhead {
 		w.streak = 0
 		return
 	}
@@ -45,7 +51,7 @@ func (w *witness) see(r *db.Record) {
 }
 
 // agrees asks for most of the records, or for a streak that chance does not explain.
-// It cannot ask for all: the log may have holes, and a put can keep the old value.
+// It cannot ask for all: the log may have holes, or start later.
 func (w *witness) agrees() bool {
 	const convincing = 8
 	return w.longest >= convincing || 2*w.confirmed > w.seen

@@ -23,6 +23,8 @@ type dirWriter struct {
 	window    window
 	// searches is how many more members may have the whole disk searched for loose leaves.
 	searches int
+	// rereads is how many more may have it read a second time.
+	rereads int
 }
 
 func (d *dirWriter) writeMember(ctx context.Context, m *member, dir string) (Record, error) {
@@ -137,8 +139,10 @@ func (d *dirWriter) filesOf(ctx context.Context, m *member) (files []dbFile) {
 	}
 	if m.db != nil {
 		// A page that only a copy has is left to salvage, which knows that it is from there.
-		isForeign := m.db.isExcluded
-		m.db.isExcluded = func(e extentID) bool { return isForeign(e) || slices.Contains(m.copies, d.owners[e]) }
+		// With copy-on-write, though, an earlier commit shares its pages with the newest.
+		if isForeign := m.db.isExcluded; !m.db.isCopyOnWrite() {
+			m.db.isExcluded = func(e extentID) bool { return isForeign(e) || !m.db.owned[e] && slices.Contains(m.copies, d.owners[e]) }
+		}
 		var loose map[extentID]bool
 		if !m.db.isComplete() {
 			loose = d.findLoose(ctx, m, m.db)
@@ -181,12 +185,15 @@ func (d *dirWriter) writeDBs(ctx context.Context, m *member, dir string) ([]DBRe
 	writers := make([]*dbWriter, len(files))
 	for i, f := range files {
 		err := createFile(filepath.Join(dir, f.name), func(file *os.File) error {
-			writers[i] = &dbWriter{tree: f.tree, file: file, stage: d.stage, checks: checks}
+			writers[i] = &dbWriter{tree: f.tree, file: file, stage: d.stage, checks: checks, mayReadAgain: i == 0 && d.rereads > 0}
 			return writers[i].write(ctx, f.loose)
 		})
 		if err != nil {
 			return nil, err
 		}
+	}
+	if len(files) > 0 && files[0].tree.strays != nil {
+		d.rereads--
 	}
 	records := make([]DBRecord, len(files))
 	for i, f := range files {

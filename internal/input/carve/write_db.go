@@ -22,6 +22,8 @@ type dbWriter struct {
 	next  int64 // the offset that out is at
 	err   error
 	stage *progress.Stage
+	// mayReadAgain allows a second pass over the disk.
+	mayReadAgain bool
 
 	written  []uint64 // a bit for each page
 	end      pageID
@@ -109,11 +111,17 @@ func (w *dbWriter) copyPage(at place, high db.Revision) *page {
 func (w *dbWriter) writeLeaves(ctx context.Context) {
 	const batchSize = 1 << 17
 	proved := w.provedBranches()
-	var batch []slot
+	var batch, unfinished []slot
+	var missing []wanted
 	flush := func() {
 		slices.SortFunc(batch, func(a, b slot) int { return cmp.Compare(a.address, b.address) })
 		for i := 0; i < len(batch) && ctx.Err() == nil && w.err == nil; i++ {
-			w.writeLeaf(batch[i], proved)
+			c := w.chooseLeaf(batch[i])
+			if c != nil && w.mayReadAgain && len(unfinished) < mostStrays && c.page.isBroken() && c.kind.has(endsExtent) {
+				unfinished, missing = append(unfinished, batch[i]), append(missing, w.wantedOf(c.page, batch[i])...)
+				continue
+			}
+			w.writeLeaf(batch[i], c, proved)
 		}
 		batch = batch[:0]
 	}
@@ -123,15 +131,18 @@ func (w *dbWriter) writeLeaves(ctx context.Context) {
 		}
 	}
 	flush()
+	if len(missing) > 0 {
+		w.findStrays(ctx, missing)
+	}
+	for _, s := range unfinished {
+		w.writeLeaf(s, w.chooseLeaf(s), proved)
+	}
 }
 
-func (w *dbWriter) writeLeaf(s slot, provedBranches []bool) {
-	c := w.chooseLeaf(s)
+func (w *dbWriter) writeLeaf(s slot, c *choice, provedBranches []bool) {
 	if c == nil || int64(w.room(c.page)) < c.page.span {
 		w.lostIDs[s.address.id()] = true
-		if !slices.ContainsFunc(w.gaps, func(g db.Gap) bool { return g.Before == s.high }) {
-			w.lose(s)
-		}
+		w.lose(s)
 		return
 	}
 	leaf := c.page
@@ -146,29 +157,35 @@ func (w *dbWriter) writeLeaf(s slot, provedBranches []bool) {
 		w.unproved.Count++
 		leaf.records(func(_ int, r *db.Record) { w.unproved.add(r.Key, r.Main) })
 	}
-	if len(c.twins) == 0 {
+	if !c.isConfirmed {
 		w.checkValues(leaf, func(*db.Record) bool { return true })
 	}
 	w.put(leaf, pageID(leaf.span))
 }
 
-// checkValues notes the values that matter, and that have a silent block.
+// checkValues looks at the values with a silent block that the log does not confirm.
+// It notes a doubt on those that a recovery needs, and leaves out the others.
 func (w *dbWriter) checkValues(leaf *page, matters func(*db.Record) bool) {
 	if len(leaf.blocks) == 1 {
 		return
 	}
+	canConfirm := leaf.canConfirm()
 	leaf.records(func(i int, r *db.Record) {
 		isSilent := leaf.worstOf(i) == silent
-		if len(w.checks) > 0 {
+		if len(w.checks) > 0 && canConfirm {
 			w.checks.confirm(r, leaf.place.at)
 		}
-		if !isSilent || !matters(r) {
+		if !isSilent {
 			return
 		}
-		if _, isLogged := w.log.indexOf(w.puts, r, 0); isLogged {
+		if _, isLogged := w.log.indexOf(w.puts, hashPut(r.Key, r.Value), 0); isLogged {
 			return
 		}
-		if check := w.checks.open(r, leaf.place.at); check != nil {
+		if !matters(r) {
+			clear(leaf.value(i))
+			return
+		}
+		if check := w.checks.open(r, leaf.place.at, canConfirm); check != nil {
 			w.opened = append(w.opened, check)
 		} else {
 			w.values.Count++
@@ -200,7 +217,7 @@ func (w *dbWriter) writeFree(ctx context.Context, extents map[extentID]bool) {
 		for i := int64(span) * w.pageSize / w.blockSize; i < int64(len(p.blocks)); i++ {
 			p.blocks[i] = contradicted
 		}
-		if at.kind.has(leafPage|holdsRevisions) && !w.isComplete() {
+		if at.kind.has(leafPage | holdsRevisions) {
 			w.checkValues(p, isWanted)
 		}
 		if w.lostIDs[id] {
