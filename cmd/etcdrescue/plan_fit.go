@@ -85,6 +85,6 @@ func (p *printer) sections(all []section, room int) {
 		p.field(s.label, texts...)
 	}
 	if len(isShown) < len(parts) {
-		p.field("More", "is left out here; -w json and the record have all of it")
+		p.field("More", "some details are left out here; -w json has them all")
 	}
 }
