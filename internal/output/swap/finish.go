@@ -24,7 +24,7 @@ func Finish(ctx context.Context, path string, config Config) (*Record, error) {
 		return nil, errors.Join(err, ctx.Err())
 	}
 	if err != nil {
-		return nil, nil //nolint:nilerr // no data dir is there, so no swap is pending
+		return nil, nil // no data dir is there, so no swap is pending
 	}
 	at, err := enter(dir, disk.OwnerOf(filepath.Join(dir, "member")), config)
 	if err != nil {

@@ -123,7 +123,8 @@ func (l *Loader) write(n *node, count int, isBranch bool) uint64 {
 		distance += e.keySize + e.valueSize - elementSize
 	}
 	out = append(out, n.data[:dataSize]...)
-	l.buffered = append(out, make([]byte, pages*l.pageSize-size)...)
+	out = append(out, make([]byte, pages*l.pageSize-size)...)
+	l.buffered = out
 	l.next += uint64(pages)
 	if len(l.buffered) >= writeSize {
 		l.flush()
