@@ -115,4 +115,10 @@ const (
 	FindingManyLeases            = "many-leases"
 	FindingAuthEnabled           = "auth-enabled"
 	FindingClusterNewborn        = "cluster-newborn"
+	FindingObjectUndecodable     = "object-undecodable"
+	FindingObjectKeyLost         = "object-key-lost"
+	FindingEncryptionConfigWrong = "encryption-config-wrong"
+	FindingObjectsNotDecoded     = "objects-not-decoded"
+	FindingNamespaceDeleted      = "namespace-deleted"
+	FindingCRDDeleted            = "crd-deleted"
 )
