@@ -28,6 +28,8 @@ type ends struct {
 	deletions   map[uint64][]end // by key
 	revocations map[int64][]end  // by lease
 	ranges      []rangeEnds
+	// leased are the keys that some put gives a lease.
+	leased map[uint64]bool
 	// replacements are the puts with a precondition, by the record that they expect.
 	replacements map[version]end
 
@@ -44,6 +46,7 @@ type version struct {
 
 func newEnds() ends {
 	return ends{
+		leased:    map[uint64]bool{},
 		deletions: map[uint64][]end{}, revocations: map[int64][]end{}, replacements: map[version]end{}, rangeOf: map[[2]string]int{},
 	}
 }

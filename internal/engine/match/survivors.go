@@ -40,7 +40,7 @@ func (s *Survivors) Visit(r *db.Record) {
 	}
 	key := KeyHash(r.Key)
 	_, isExpected := w.replacements[version{key, r.Main}]
-	mayEnd := isExpected || w.deletions[key] != nil || w.revocations[r.Lease] != nil || w.covered.Has(r.Key)
+	mayEnd := isExpected || w.leased[key] || w.deletions[key] != nil || w.revocations[r.Lease] != nil || w.covered.Has(r.Key)
 	if r.Deleted || !mayEnd {
 		delete(s.current, key)
 		return
@@ -107,18 +107,31 @@ func (s *Survivors) deletions(record Survivor, madeAt uint64) (surely, maybe uin
 			continue
 		}
 		applies := e.ifRevision == 0 || e.ifRevision == record.Main
-		if applies && e.isPlain && s.writes.isUnguarded(e.index, e.sender) {
+		if applies && e.isPlain && s.writes.isUnguarded(e.index, e.sender, false) {
 			return e.index, 0
 		}
 		maybe = e.index
 	}
-	return 0, maybe
+	return 0, max(maybe, s.expiry(record, madeAt))
+}
+
+// expiry returns a revocation of a lease that a later put may have given the key, or zero.
+func (s *Survivors) expiry(record Survivor, madeAt uint64) uint64 {
+	w := s.writes
+	for i := w.lastPut(record.content.Key); i != none && w.Puts[i].Index > madeAt; i = w.Puts[i].previous {
+		for _, e := range w.revocations[w.Puts[i].Lease] {
+			if w.Puts[i].Index < e.index && e.index <= s.upTo {
+				return e.index
+			}
+		}
+	}
+	return 0
 }
 
 // replacement returns the entry that surely put the record's key again, or zero.
 func (s *Survivors) replacement(record Survivor) uint64 {
 	e, found := s.writes.replacements[version{record.content.Key, record.Main}]
-	if !found || e.index > s.upTo || e.index <= s.latestMaker(record.content) || !s.writes.isUnguarded(e.index, e.sender) {
+	if !found || e.index > s.upTo || e.index <= s.latestMaker(record.content) || !s.writes.isUnguarded(e.index, e.sender, true) {
 		return 0
 	}
 	return e.index

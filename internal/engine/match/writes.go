@@ -101,12 +101,6 @@ func (p *Put) isPlain() bool {
 // creates a key if it is absent is not: programs repeat those at every start.
 func (p *Put) IsTelling() bool { return p.guard != request.IfOther && !p.KeepsValue }
 
-// sender is what auth looks at.
-type sender struct {
-	isRoot       bool
-	authRevision uint32
-}
-
 // Writes is the writes that a stretch of log asks for. It is not changed once read.
 type Writes struct {
 	Puts []Put
@@ -118,31 +112,15 @@ type Writes struct {
 	guards guards
 }
 
-// guards is what may refuse a request whatever it asks.
-type guards struct {
-	hasAlarm, authEnabled     bool
-	authRevision              uint64
-	alarmChanged, authChanged uint64 // the last entry that does, or zero
-}
-
 // ReadWrites reads some entries. Buckets are those of the db that they are compared with.
 func ReadWrites(ctx context.Context, entries raftlog.Entries, buckets db.Buckets) (*Writes, error) {
-	w := &Writes{latest: map[uint64]int32{}, ends: newEnds()}
+	w := &Writes{latest: map[uint64]int32{}, ends: newEnds(), guards: guardsOf(buckets)}
 	err := entries(ctx, request.KeyWrites|journal.Kinds, func(e *wal.Entry) error {
 		w.Journal.Add(e)
 		w.add(e)
 		return nil
 	})
 	w.seal()
-	w.guards = guards{
-		hasAlarm:     len(buckets[db.AlarmBucket]) > 0,
-		authEnabled:  store.IsAuthEnabled(buckets),
-		authRevision: store.AuthRevision(buckets),
-		alarmChanged: w.Journal.LastAlarmChange(),
-	}
-	if n := len(w.Journal.AuthChanges); n > 0 {
-		w.guards.authChanged = w.Journal.AuthChanges[n-1]
-	}
 	return w, err
 }
 
@@ -153,6 +131,7 @@ func (w *Writes) add(e *wal.Entry) {
 	}
 	header := request.HeaderOf(e)
 	from := sender{header.IsRoot(), uint32(header.AuthRevision)}
+	w.noteSender(from)
 	first, writes := len(w.Puts), 0
 	request.Ops(e, func(op *request.Op) {
 		if op.Verb == request.Put || op.Verb == request.Delete {
@@ -167,6 +146,9 @@ func (w *Writes) add(e *wal.Entry) {
 			p.previous = previous
 		}
 		w.latest[p.Key] = int32(len(w.Puts))
+		if p.Lease != 0 {
+			w.leased[p.Key] = true
+		}
 		w.Puts = append(w.Puts, p)
 	})
 	puts := len(w.Puts) - first
@@ -175,24 +157,6 @@ func (w *Writes) add(e *wal.Entry) {
 	}
 	w.addEnds(e, from, writes > puts)
 }
-
-// IsGuarded reports whether auth or an alarm may have refused some of the writes.
-func (w *Writes) IsGuarded() bool {
-	g := w.guards
-	return g.hasAlarm || g.authEnabled || g.alarmChanged+g.authChanged > 0
-}
-
-// isUnguarded reports whether neither auth nor an alarm can have refused an entry.
-func (w *Writes) isUnguarded(index uint64, from sender) bool {
-	g := w.guards
-	if g.hasAlarm || index < g.alarmChanged || index < g.authChanged {
-		return false
-	}
-	return !g.authEnabled || from.isRoot && uint64(from.authRevision) >= g.authRevision
-}
-
-// IsCertain reports whether nothing can have refused a put.
-func (w *Writes) IsCertain(p *Put) bool { return p.isPlain() && w.isUnguarded(p.Index, p.sender) }
 
 // lastPut returns the position of a key's last put, or none.
 func (w *Writes) lastPut(key uint64) int32 {

@@ -36,6 +36,8 @@ type Candidate struct {
 	EndRevision int64
 	// IsBeyondLog means that it holds revisions that no readable entry made.
 	IsBeyondLog bool
+	// HasHash means that a checksum shows the file unchanged since it was saved.
+	HasHash bool
 	// RejectReason is why it cannot be used as it is, or empty.
 	RejectReason string
 	// Doubts need the user's consent if it is chosen.
@@ -69,6 +71,9 @@ func IsBetter(challenger, best Candidate) bool {
 		return !challenger.lacksRecords() || best.lacksRecords()
 	}
 	order := cmp.Or(cmp.Compare(challenger.lostKeys(), best.lostKeys()), cmp.Compare(len(challenger.Doubts), len(best.Doubts)))
+	if order == 0 && loss.Has(best.Doubts, loss.MembersDiverge) {
+		return challenger.HasHash && !best.HasHash
+	}
 	return order < 0
 }
 

@@ -28,6 +28,8 @@ type point struct {
 	// succeeded is an entry there that took effect, or zero.
 	succeeded uint64
 	commit    *commit // for byCommit
+	// pastIndex is, for byNothing, how many revisions lie after its index.
+	pastIndex int64
 }
 
 // anchored is the state at the anchor.
@@ -64,6 +66,21 @@ func (a *anchored) holes() (holes []db.Gap) {
 func (a *anchored) wholeAfter(revision int64) int64 {
 	i := slices.IndexFunc(a.gaps, func(g gap) bool { return g.resumesAt > revision+1 })
 	return max(revision, a.gaps[i].wholeUpTo) // the last gap never resumes
+}
+
+// unbrokenAfter is wholeAfter up to the first record that is known to be missing. It also
+// returns the gaps on the way, at which a transaction may be cut.
+func (a *anchored) unbrokenAfter(revision int64) (upTo int64, passed []gap) {
+	for _, g := range a.gaps {
+		switch {
+		case g.resumesAt <= revision+1:
+		case g.isHole || g.Before == db.Revision{}:
+			return max(revision, g.wholeUpTo), passed
+		default:
+			passed = append(passed, g)
+		}
+	}
+	return revision, nil
 }
 
 // isCut reports whether a revision may lack some of its records.
@@ -177,6 +194,10 @@ func pointOf(c *commit) match.Point { return match.Point{Revision: c.revision, I
 func (s *salvager) isPlausible(p match.Point) bool {
 	const mostEntriesLost = 1 << 32
 	if p.Index == 0 && p.Revision > 1 || p.Index > s.Log.Last()+mostEntriesLost && s.Log.Last() > 0 {
+		return false
+	}
+	isOvertaken := func(c *commit) bool { return c.State.Index < p.Index && c.revision > p.Revision }
+	if slices.ContainsFunc(s.pool.commits(), isOvertaken) {
 		return false
 	}
 	next := s.landmarkAfter(p.Index)

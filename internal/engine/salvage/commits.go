@@ -50,7 +50,7 @@ func (c *commit) has(buckets ...string) bool {
 
 func (p *pool) addList(page *db.Page) {
 	f := p.files[len(p.files)-1]
-	list := bucketList{page: f.pageAt(page.Offset)}
+	list := bucketList{page: f.pageAt(page.Offset), index: indexIn(page)}
 	if page.IsBranch && string(page.Elements[0].Key) != db.AlarmBucket { // the first of etcd's buckets
 		return
 	}
@@ -63,9 +63,6 @@ func (p *pool) addList(page *db.Page) {
 		switch name := string(e.Key); {
 		case name == db.MetaBucket:
 			list.hasMeta = true
-			if isInline {
-				list.index = indexIn(inline)
-			}
 		case !isInline || len(inline.Elements) == 0:
 		case name == db.LeaseBucket:
 			p.addLeases(inline)
@@ -77,7 +74,16 @@ func (p *pool) addList(page *db.Page) {
 	f.lists = append(f.lists, list)
 }
 
-func indexIn(meta *db.Page) uint64 {
+// indexIn returns the consistent index in a list of buckets, or zero.
+func indexIn(list *db.Page) uint64 {
+	i := slices.IndexFunc(list.Elements, func(e db.Element) bool { return e.IsBucket && string(e.Key) == db.MetaBucket })
+	if i < 0 {
+		return 0
+	}
+	meta, isInline := list.Elements[i].Inline()
+	if !isInline {
+		return 0
+	}
 	for _, e := range meta.Elements {
 		if string(e.Key) == db.IndexKey && len(e.Value) == 8 {
 			return binary.BigEndian.Uint64(e.Value)

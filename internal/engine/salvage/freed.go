@@ -10,32 +10,14 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
-	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
-// eachFreed visits the records in the pages that a checked tree does not use, or with no
-// check, in all pages.
-func eachFreed(ctx context.Context, file *evidence.DB, check *db.Check, visit func(r *db.Record, page *db.Page)) error {
-	stage := progress.Start(ctx, "searching the db's free pages", file.Size)
-	defer stage.End()
-	isInUse := func(offset int64) bool { return check != nil && check.Uses(offset, file.PageSize) }
-	var r db.Record
-	return file.Pages(ctx, isInUse, func(page *db.Page, _ bool) error {
-		stage.Add(int64(len(page.Data)))
-		for _, e := range page.Elements {
-			if !page.IsBranch && r.Decode(e) && len(r.Key) > 0 {
-				visit(&r, page)
-			}
-		}
-		return nil
-	})
-}
-
 // Freed is what the free pages of a sound db say against it.
 type Freed struct {
-	// NewestRevision is that of the last record in them.
+	// NewestRevision is that of the last record in them, and NewestIndex that of the last commit.
 	NewestRevision int64
+	NewestIndex    uint64
 	// DiffersAt is the first revision whose record spans pages and has another value there,
 	// or zero. One of the two has a page that was never written.
 	DiffersAt int64
@@ -44,16 +26,19 @@ type Freed struct {
 // SearchFreed looks for the signs of writes that a tree has lost without a trace. With no
 // tree, it takes all pages as free.
 func SearchFreed(ctx context.Context, file *evidence.DB, tree *db.Tree, check *db.Check) (freed Freed, err error) {
-	err = eachFreed(ctx, file, check, func(r *db.Record, page *db.Page) {
-		freed.NewestRevision = max(freed.NewestRevision, r.Main)
-		end := r.Stored.Offset + int64(len(r.Stored.Key)+len(r.Stored.Value))
-		if tree == nil || end <= page.Offset+file.PageSize {
-			return
-		}
-		inTree, found := tree.Find(r.Revision)
-		if found && string(inTree.Key) == string(r.Key) && string(inTree.Value) != string(r.Value) {
-			freed.DiffersAt = min(cmp.Or(freed.DiffersAt, r.Main), r.Main)
-		}
+	err = verify.EachFreedPage(ctx, file.File, check, func(page *db.Page) {
+		freed.NewestIndex = max(freed.NewestIndex, indexIn(page))
+		verify.EachRecord(page, func(r *db.Record) {
+			freed.NewestRevision = max(freed.NewestRevision, r.Main)
+			end := r.Stored.Offset + int64(len(r.Stored.Key)+len(r.Stored.Value))
+			if tree == nil || end <= page.Offset+file.PageSize {
+				return
+			}
+			inTree, found := tree.Find(r.Revision)
+			if found && string(inTree.Key) == string(r.Key) && string(inTree.Value) != string(r.Value) {
+				freed.DiffersAt = min(cmp.Or(freed.DiffersAt, r.Main), r.Main)
+			}
+		})
 	})
 	return freed, err
 }
@@ -69,7 +54,7 @@ type Write struct {
 func WritesAfter(ctx context.Context, files []File, revision int64) ([]Write, error) {
 	last := map[string]Write{}
 	for _, f := range files {
-		err := eachFreed(ctx, f.DB, nil, func(r *db.Record, _ *db.Page) {
+		err := verify.EachFreed(ctx, f.DB.File, nil, func(r *db.Record) {
 			if r.Main > revision && r.Main > last[string(r.Key)].Revision {
 				last[string(r.Key)] = Write{string(r.Key), r.Main, r.Deleted}
 			}
@@ -110,7 +95,7 @@ func FindOrphans(ctx context.Context, file *evidence.DB, report *verify.Report, 
 		exists, isFreed bool
 	}
 	last := map[uint64]state{}
-	err = eachFreed(ctx, file, report.Check, func(r *db.Record, _ *db.Page) {
+	err = verify.EachFreed(ctx, file.File, report.Check, func(r *db.Record) {
 		key := match.KeyHash(r.Key)
 		if r.Main > last[key].revision {
 			// A key with a lease is meant to go.

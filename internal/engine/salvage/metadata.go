@@ -27,6 +27,8 @@ type metadata struct {
 	buckets db.Buckets
 	// unproved are leases that the log revokes later, and that no page holds. They are left out.
 	unproved []int64
+	// hasGuessedLeases means that some that the log revokes later are missing, or have lost their TTL.
+	hasGuessedLeases bool
 	// laterAuth, if set, is the commit that the auth buckets come from. It has applied
 	// changes to auth that lie after the point.
 	laterAuth *dated
@@ -67,7 +69,8 @@ func (s *salvager) runAround(ctx context.Context, p point) (*run, error) {
 	if s.IsComplete && r.since == 0 {
 		r.commits = append(r.commits, dated{commit: birth(), isInRun: true})
 	}
-	distance := func(d dated) uint64 { return max(d.index, r.at) - min(d.index, r.at) }
+	near := p.Index + uint64(p.pastIndex)
+	distance := func(d dated) uint64 { return max(d.index, near) - min(d.index, near) }
 	slices.SortStableFunc(r.commits, func(a, b dated) int {
 		return cmp.Or(compareBool(b.isInRun, a.isInRun), cmp.Compare(distance(a), distance(b)), compareBool(b.isCurrent, a.isCurrent))
 	})
@@ -149,7 +152,7 @@ func (s *salvager) takeAlarms(m *metadata, r *run) error {
 		from = c.index
 	}
 	// An alarm is rare, so one in a hole of the log is not worth a doubt of its own.
-	if c == nil || !c.isInRun && (len(stored) > 0 || s.writes.Journal.LastAlarmChange() > 0) {
+	if c == nil || !c.isInRun && (len(stored) > 0 || s.writes.Journal.ChangesAlarms(journal.Anytime, 0)) {
 		m.doubts = append(m.doubts, loss.Loss{
 			Code:    loss.MarksLost,
 			Message: "the db's alarms are damaged, so a write that an alarm refused may be applied",
@@ -178,7 +181,7 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 			from = c.index
 		}
 	case nearest != nil && !nearest.isInRun:
-		stored[db.LeaseBucket] = nearest.Buckets[db.LeaseBucket]
+		stored[db.LeaseBucket], from = nearest.Buckets[db.LeaseBucket], nearest.index
 	default: // better a lease too many than one too few: it only expires again
 		stored[db.LeaseBucket] = s.pool.leases
 	}
@@ -197,11 +200,13 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 		switch {
 		case isSeen:
 			leases[store.LeaseKey(id)] = value
+			continue
 		case s.pool.namedLeases[id]:
 			store.PutLease(moved, db.Lease{ID: id, TTL: rewind.UnknownTTL})
 		default:
 			m.unproved = append(m.unproved, id)
 		}
+		m.hasGuessedLeases = true
 	}
 	m.buckets[db.LeaseBucket] = leases
 	return nil

@@ -49,7 +49,7 @@ func (s *salvager) rollForward(ctx context.Context, a *anchored) (*Result, error
 		if err != nil {
 			return nil, err
 		}
-		whole := a.wholeAfter(made.Revision)
+		whole, passed := a.unbrokenAfter(made.Revision)
 		isLast := whole == made.Revision || len(made.disagreeing) > 0
 		keepsReplay := !isLast || at.metadata.laterAuth != nil
 		if err := s.doubtRoll(a, at, made, keepsReplay && (isIncomplete || len(made.Caveats) > 0), result); err != nil {
@@ -64,8 +64,9 @@ func (s *salvager) rollForward(ctx context.Context, a *anchored) (*Result, error
 		result.Notes = append(result.Notes, fmt.Sprintf("the log breaks off after entry %d, and the db's own records lead on to revision %d", reach, whole))
 		next, isTied := s.lastPoint(match.Point{Revision: made.Revision, Index: reach}, whole)
 		if !isTied {
-			next = point{Point: match.Point{Revision: whole, Index: reach}, tie: byNothing}
+			next = point{Point: match.Point{Revision: whole, Index: reach}, tie: byNothing, pastIndex: whole - made.Revision}
 		}
+		result.Doubts = append(result.Doubts, cutTransactions(passed, next.Revision)...)
 		if at, err = s.bridge(ctx, a, made, next); err != nil {
 			return nil, err
 		}
@@ -74,6 +75,19 @@ func (s *salvager) rollForward(ctx context.Context, a *anchored) (*Result, error
 			return result, s.finish(ctx, a, at, result)
 		}
 	}
+}
+
+// cutTransactions doubts the gaps of a bridge up to a revision.
+func cutTransactions(passed []gap, upTo int64) []loss.Loss {
+	passed = slices.DeleteFunc(passed, func(g gap) bool { return g.After.Main > upTo })
+	if len(passed) == 0 {
+		return nil
+	}
+	first, last := passed[0].After.Main, passed[len(passed)-1].After.Main
+	return []loss.Loss{{
+		Code: loss.DBCarved, FirstRevision: first, LastRevision: last,
+		Message: "the log does not hold " + text.Range("revision", first, last) + ", and no page shows that a transaction there did not go on in a leaf that is lost",
+	}}
 }
 
 // bridge goes on from the end of a replay with the records up to a later point.
@@ -224,6 +238,7 @@ func (s *salvager) finish(ctx context.Context, a *anchored, at stage, result *Re
 	result.Store = result.Store.Clone()
 	store.SetIndex(result.Store.Buckets, result.Index, 0)
 	store.SetCompacted(result.Store.Buckets, result.Store.Compacted)
+	result.HasGuessedLeases = m.hasGuessedLeases
 	result.IsBeyondLog = at.point.tie == byNothing && s.Log.Last() > 0
 	result.Doubts = append(result.Doubts, m.doubts...)
 	result.Doubts = append(result.Doubts, s.doubtPoint(a, at.point)...)

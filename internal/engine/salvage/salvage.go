@@ -46,6 +46,8 @@ type Result struct {
 	EndRevision int64
 	// IsBeyondLog means that it holds revisions that no readable entry made.
 	IsBeyondLog bool
+	// HasGuessedLeases means that it is exact only once the log has revoked some leases.
+	HasGuessedLeases bool
 	// IsCarved means that some of it came from pages that no meta page reaches.
 	IsCarved bool
 	// Used are the files that supplied a record or a bucket, the main one first.

@@ -84,12 +84,20 @@ func (p *pool) lastLeaf(f *file, n node) *leaf {
 // those that a meta page reaches.
 func (p *pool) datePages(f *file) {
 	for _, b := range f.branches {
-		p.descend(f, node{branch: b}, b.children[len(b.children)-1].first.Main, false, 0)
+		p.descend(f, node{branch: b}, p.ownDate(f, b), false, 0)
 	}
 	for _, c := range f.commits {
-		// The commit's revision is read from this very tree, so it is no later than the page.
-		p.descend(f, p.nodeAt(f, c.keyRoot), c.revision, c.isCurrent, 0)
+		p.descend(f, p.nodeAt(f, c.keyRoot), 0, c.isCurrent, 0)
 	}
+}
+
+// ownDate is the last revision under a branch. Its last leaf may be a later version of
+// the one that it was written with, but by no more than one leaf's records.
+func (p *pool) ownDate(f *file, b *branch) int64 {
+	if last := p.lastLeaf(f, node{branch: b}); last != nil {
+		return p.copies[last.to-1].main
+	}
+	return b.children[len(b.children)-1].first.Main
 }
 
 func (p *pool) descend(f *file, n node, date int64, isReachable bool, depth int) {

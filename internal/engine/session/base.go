@@ -37,7 +37,9 @@ type Base struct {
 	Notes []string
 
 	isExamined bool
-	version    cluster.Version
+	// hasGuessedLeases matters only if the tail is cut: it revokes them.
+	hasGuessedLeases bool
+	version          cluster.Version
 	// needs are what the tail needs of its records, and signs what those say of Kubernetes.
 	needs *replay.Needs
 	signs kube.Signs

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/match"
@@ -23,6 +24,9 @@ import (
 
 // ErrOutOfReach means that no source can give the point in time asked for.
 var ErrOutOfReach = errors.New("out of reach")
+
+var olderLeasesWarning = fmt.Sprintf(
+	"some leases that have ended since are older than the log: those that a key names are back with %d s to live, and the others are not", rewind.UnknownTTL)
 
 // OnlyCommitted cuts the tail at the last entry that is certainly committed.
 func (v *View) OnlyCommitted(ctx context.Context) (*View, error) {
@@ -120,18 +124,38 @@ func (v *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
 		if err != nil {
 			return nil, err
 		}
-		revision := int64(0)
-		for _, e := range effects {
-			if exactFrom <= e.Index && e.Index <= index {
-				revision = max(revision, e.Revision)
+		revision, earliest := revisionAt(effects, index, b.Store)
+		if index < b.Index && revision != 0 {
+			cut, err := v.rewindTo(ctx, b, match.Point{Revision: revision, Index: index}, true)
+			if err == nil && index+1 < exactFrom {
+				cut.Warnings = append(cut.Warnings, fmt.Sprintf("revision %d is taken for that of entry %d from its content, as the log cannot be replayed there", revision, index))
 			}
+			return cut, err
 		}
-		if index < b.Index && revision >= max(b.Store.Compacted, 1) {
-			return v.rewindTo(ctx, b, match.Point{Revision: revision, Index: index}, true)
-		}
-		reached = append(reached, reach{min(exactFrom, b.Index), b.Reach})
+		reached = append(reached, reach{min(earliest, b.Index), b.Reach})
 	}
 	return nil, fmt.Errorf("index %d is %w; the sources reach %s (a revision may reach further back)", index, ErrOutOfReach, listReach("entry", reached))
+}
+
+// revisionAt returns the revision after an entry, if the entries of that revision and of the
+// next are both known and it is not compacted. It also returns the earliest such entry.
+func revisionAt(effects []Effect, index uint64, s *store.Store) (revision int64, earliest uint64) {
+	made := slices.DeleteFunc(slices.Clone(effects), func(e Effect) bool { return e.Revision < max(s.Compacted, 1) })
+	earliest = math.MaxUint64
+	for i, e := range made {
+		next := Effect{Effect: replay.Effect{Index: math.MaxUint64, Revision: s.Revision + 1}}
+		if i+1 < len(made) {
+			next = made[i+1]
+		}
+		if next.Revision != e.Revision+1 {
+			continue
+		}
+		earliest = min(earliest, e.Index)
+		if e.Index <= index && index < next.Index {
+			revision = e.Revision
+		}
+	}
+	return revision, earliest
 }
 
 func (v *View) rewindToRevision(ctx context.Context, b *Base, revision int64) (*View, error) {
@@ -178,9 +202,8 @@ func (v *View) rewindTo(ctx context.Context, b *Base, to match.Point, isInLog bo
 		cut.Warnings = append(cut.Warnings, fmt.Sprintf(
 			"the log does not reach back to revision %d: leases that its keys name are back, with %d s to live where their own time is lost, and later leases and alarms may remain",
 			to.Revision, rewind.UnknownTTL))
-	case made+len(older.Named)+len(older.Unproved) > 0:
-		cut.Warnings = append(cut.Warnings, fmt.Sprintf(
-			"some leases that have ended since are older than the log: those that a key names are back with %d s to live, and the others are not", rewind.UnknownTTL))
+	case made+len(older.Named)+len(older.Unproved) > 0 && !b.hasGuessedLeases:
+		cut.Warnings = append(cut.Warnings, olderLeasesWarning)
 	}
 	warning, err := v.authWarning(ctx, b, to.Index, isInLog)
 	if warning != "" {

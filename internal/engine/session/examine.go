@@ -142,7 +142,7 @@ func (x *examiner) examine(ctx context.Context, b *Base, others []*Base) (err er
 	}
 	b.Report, b.Store = place.report, report.Store
 	b.RejectReason = cmp.Or(plan.RejectReason(b.Report, b.Index), x.rejectEmpty(b))
-	b.Notes = place.notes
+	b.Notes, b.HasHash = place.notes, b.File.HasHash && !report.HashMismatch
 	b.Doubts = slices.Concat(place.doubts, plan.Doubts(b.Report, b.Name(), x.origin.WasForced), x.doubtFile(b))
 	x.applyVersion(b)
 	if x.options.Depth == Every && b.isNewestCommit() {

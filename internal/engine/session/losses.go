@@ -78,6 +78,9 @@ func (v *View) endAt(ctx context.Context, b *Base, end uint64, cut plan.Cut) (*V
 	tail.Cut = cut
 	losses, warnings := plan.Losses(v.facts, b.Candidate, tail)
 	view.Losses, view.Warnings = losses, slices.Concat(v.remarks, warnings)
+	if b.hasGuessedLeases && (end < b.Reach || b.Kind == plan.Rewound) {
+		view.Warnings = append(view.Warnings, olderLeasesWarning)
+	}
 	for i, l := range losses {
 		if view.Losses[i], err = v.withEntries(ctx, l); err != nil {
 			return nil, err

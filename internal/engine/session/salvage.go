@@ -124,6 +124,9 @@ func (x *examiner) mayHoldMore(ctx context.Context, b *Base, c *choice) (bool, e
 		})
 		return true, nil
 	}
+	if freed.NewestIndex > c.best.Reach && b.isBelieved() {
+		return true, nil
+	}
 	if freed.NewestRevision <= c.best.Store.Revision {
 		return false, nil
 	}
@@ -173,6 +176,7 @@ func (x *examiner) salvagedBase(main *Base, files []*Base, result *salvage.Resul
 		Kind: plan.Refilled, Index: result.Index, Reach: x.log.Reach(result.Index),
 		EndRevision: result.EndRevision, IsBeyondLog: result.IsBeyondLog,
 	}
+	b.hasGuessedLeases = result.HasGuessedLeases
 	if result.IsCarved {
 		b.Kind = plan.Carved
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
+	"maps"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
@@ -25,15 +26,18 @@ func (x *examiner) vote(ctx context.Context, bases []*Base) error {
 	if len(voters) < 2 {
 		return nil
 	}
+	states := make([]*store.Store, len(voters))
 	digests := make([]uint64, len(voters))
 	for i, b := range voters {
 		state, err := x.replayTail(ctx, b, b.Reach, replay.Options{Preview: true})
 		if err != nil || len(state.Caveats) > 0 { // then a longer tail may differ for the replay's own rules
 			return err
 		}
-		if digests[i], err = digestOf(ctx, state.Store); err != nil {
+		live, err := liveSums(ctx, state.Store)
+		if err != nil {
 			return err
 		}
+		states[i], digests[i] = state.Store, digestOf(live, state.Revision)
 	}
 	outvoted, isSplit := plan.Vote(digests)
 	for _, i := range outvoted {
@@ -43,15 +47,19 @@ func (x *examiner) vote(ctx context.Context, bases []*Base) error {
 	if !isSplit {
 		return nil
 	}
+	differing, err := differingKeys(ctx, states)
+	if err != nil {
+		return err
+	}
 	var names []string
 	for _, b := range voters {
 		names = append(names, b.Source.Label)
 	}
 	for _, b := range voters {
 		b.Doubts = append(b.Doubts, loss.Loss{
-			Code:    loss.MembersDiverge,
-			Message: fmt.Sprintf("%s hold different keys after the same entry, and no majority shows which is right; this takes those of %s", text.List(names, 5), b.Source.Label),
-			Unnamed: `"etcdrescue diff" lists the keys that differ`,
+			Code:         loss.MembersDiverge,
+			Message:      fmt.Sprintf("%s hold different keys after the same entry, and no majority shows which is right; this takes those of %s", text.List(names, 5), b.Source.Label),
+			DoubtfulKeys: differing,
 		})
 	}
 	return nil
@@ -74,10 +82,11 @@ func votersOf(bases []*Base) (voters []*Base) {
 
 var digestSeed = maphash.MakeSeed()
 
-// digestOf sums the live keys. Their history depends on how far each member has compacted.
-func digestOf(ctx context.Context, s *store.Store) (uint64, error) {
+// liveSums returns a checksum of each live key. Their history is left out, since it depends
+// on how far each member has compacted.
+func liveSums(ctx context.Context, s *store.Store) (map[uint64]uint32, error) {
 	live := map[uint64]uint32{}
-	err := s.Scan(ctx, func(r *db.Record) error {
+	return live, s.Scan(ctx, func(r *db.Record) error {
 		if match.IsPut(r) {
 			live[match.KeyHash(r.Key)] = store.Sum(r.Stored.Value)
 		} else {
@@ -85,9 +94,36 @@ func digestOf(ctx context.Context, s *store.Store) (uint64, error) {
 		}
 		return nil
 	})
-	digest := uint64(s.Revision)
+}
+
+func digestOf(live map[uint64]uint32, revision int64) uint64 {
+	digest := uint64(revision)
 	for key, sum := range live {
 		digest += maphash.Comparable(digestSeed, [2]uint64{key, uint64(sum)})
 	}
-	return digest, err
+	return digest
+}
+
+// differingKeys names the keys that are not the same in all states.
+func differingKeys(ctx context.Context, states []*store.Store) (names []string, err error) {
+	lives := make([]map[uint64]uint32, len(states))
+	for i, s := range states {
+		if lives[i], err = liveSums(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+	found := map[string]bool{}
+	for _, s := range states {
+		err := s.Scan(ctx, func(r *db.Record) error {
+			key := match.KeyHash(r.Key)
+			if slices.ContainsFunc(lives, func(live map[uint64]uint32) bool { return live[key] != lives[0][key] }) {
+				found[text.Escape(r.Key)] = true
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return slices.Sorted(maps.Keys(found)), nil
 }

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/match"
@@ -10,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -20,30 +22,78 @@ import (
 // from there to its index. They must end at the db's own revision. The point is its
 // last record whose entry is known. Failing that, it is the db as it stands, after the
 // last entry that can have made its revision: all later entries must change nothing.
+// If neither settles it, the pages that the tree has lost may still lie in the file.
 
-// endsElsewhere reports whether the db's records end at another entry than its index.
-func (c *comparison) endsElsewhere(ctx context.Context, p pairing) (bool, error) {
+// answer is the outcome of a test that may have none.
+type answer int
+
+const (
+	unknown answer = iota
+	endsThere
+	endsElsewhere
+)
+
+// hasWrongIndex reports whether the db's records end at another entry than its index.
+func (c *comparison) hasWrongIndex(ctx context.Context, p pairing) (bool, error) {
 	if c.since == c.upTo {
 		return false, nil
 	}
+	found, err := c.replayFromLastPut(ctx, p)
+	if found == unknown && err == nil {
+		found, err = c.replayOnFinalState(ctx, p)
+	}
+	if found == unknown && err == nil {
+		return c.hasNewerFreePages(ctx)
+	}
+	return found == endsElsewhere, err
+}
+
+func (c *comparison) replayFromLastPut(ctx context.Context, p pairing) (answer, error) {
 	from, found := c.aligned.LastPoint()
 	isSure := found && p.inLogFrom != 0 && from.Revision >= p.inLogFrom
-	if isSure && from.Revision >= c.state.Compacted {
-		return c.replaysOtherwise(ctx, from, from.Index)
+	if !isSure || from.Revision < c.state.Compacted {
+		return unknown, nil
 	}
+	return c.replayFrom(ctx, from, true)
+}
+
+func (c *comparison) replayOnFinalState(ctx context.Context, p pairing) (answer, error) {
 	if c.isShort {
-		return false, nil
+		return unknown, nil
 	}
 	// Kubernetes' updates fail on a db that lacks their keys, and so would change nothing.
 	const expectationsNeeded = 8 // after a restore, a few clients still expect later revisions
 	if p.count == 0 && c.aligned.CountExpectedAbove(c.store.Revision, c.upTo) >= expectationsNeeded {
-		return true, nil
+		return endsElsewhere, nil
 	}
-	index, err := c.lastPossibleMaker(ctx)
+	maker, err := c.lastPossibleMaker(ctx)
 	if err != nil {
-		return false, err
+		return unknown, err
 	}
-	return c.replaysOtherwise(ctx, match.Point{Revision: c.store.Revision, Index: index}, 0)
+	// The db's users and alarms hold only since they last changed.
+	start := max(maker, c.aligned.Journal.LastGuardChange(c.upTo))
+	found, err := c.replayFrom(ctx, match.Point{Revision: c.store.Revision, Index: start}, false)
+	if found == endsThere { // the latest possible maker may not be the real one
+		found = unknown
+	}
+	return found, err
+}
+
+// hasNewerFreePages reports whether a page outside the tree holds a later revision that
+// an entry up to the db's index made.
+func (c *comparison) hasNewerFreePages(ctx context.Context) (bool, error) {
+	if c.file == nil {
+		return false, nil
+	}
+	newer := map[db.Revision]match.Record{}
+	err := EachFreed(ctx, c.file, c.check, func(r *db.Record) {
+		if r.Main > c.store.Revision && match.IsPut(r) {
+			newer[r.Revision] = match.RecordOf(r)
+		}
+	})
+	records := slices.SortedFunc(maps.Values(newer), func(a, b match.Record) int { return a.Compare(b.Revision) })
+	landmarks := c.aligned.Locate(records)
+	return len(landmarks) > 0 && landmarks[0].Index <= c.upTo, err
 }
 
 // lastPossibleMaker returns the latest entry that can have made the db's revision, or
@@ -81,49 +131,50 @@ func (c *comparison) lastPossibleMaker(ctx context.Context) (index uint64, err e
 	})
 }
 
-// replaysOtherwise reports whether the entries after a point surely lead to another
-// revision than the db's. Succeeded is an entry at that point that took effect, or zero.
-func (c *comparison) replaysOtherwise(ctx context.Context, from match.Point, succeeded uint64) (bool, error) {
+// replayFrom applies the entries after a point, and compares the revision that they lead to
+// with the db's. With isAtPut, the point's own entry is a put that succeeded.
+func (c *comparison) replayFrom(ctx context.Context, from match.Point, isAtPut bool) (answer, error) {
 	writes, err := c.Log.Count(ctx, from.Index, c.upTo, request.KeyWrites)
-	if err != nil || writes == c.store.Revision-from.Revision { // each made one, which is the usual case
-		return false, err
+	if err != nil {
+		return unknown, err
 	}
-	start, canReplay, err := c.stateAt(ctx, from, succeeded)
-	if err != nil || !canReplay {
-		return false, err
+	if writes == c.store.Revision-from.Revision { // each made one, which is the usual case
+		return endsThere, nil
+	}
+	start, err := c.stateAt(ctx, from, isAtPut)
+	if start == nil || err != nil {
+		return unknown, err
 	}
 	made, err := c.Replay(ctx, start, from.Index, c.upTo, replay.Options{Preview: true})
-	if err != nil || len(made.Caveats) > 0 {
-		return false, err
+	switch {
+	case err != nil || len(made.Caveats) > 0:
+		return unknown, err
+	case made.Revision == c.store.Revision:
+		return endsThere, nil
+	case c.isShort && made.Revision < c.store.Revision: // a db may well be ahead of a log that was cut
+		return unknown, nil
 	}
-	if !c.isShort {
-		return made.Revision != c.store.Revision, nil
-	}
-	// A db may well be ahead of a log that was cut, but not behind it.
-	differing, _, err := replay.Differences(ctx, c.store, made.Added, from.Revision)
-	return len(differing) == 0 && made.Revision > c.store.Revision, err
+	return endsElsewhere, nil
 }
 
-// stateAt takes the db back to a point, if all that decides a write is known there.
-func (c *comparison) stateAt(ctx context.Context, at match.Point, succeeded uint64) (_ *store.Store, isKnown bool, err error) {
+// stateAt takes the db back to a point. It returns nil unless all that decides a write is
+// known there.
+func (c *comparison) stateAt(ctx context.Context, at match.Point, isAtPut bool) (*store.Store, error) {
 	changes := &c.aligned.Journal
 	bucketsAt := c.index
 	if !release.SavesIndexAtEachCommit(c.Version) {
 		bucketsAt = max(c.index, c.reach)
 	}
-	alarmChanged := changes.LastAlarmChange()
-	changesAlarm := alarmChanged > at.Index && (alarmChanged <= bucketsAt || !slices.Equal(changes.Alarms(c.state.Alarms, bucketsAt, at.Index), c.state.Alarms))
 	// --force-new-cluster can drop an entry that the db has applied.
-	if changesAlarm || changes.ChangesAuth(at.Index, bucketsAt) || c.Log.WasOverwritten(at.Index, c.upTo) && c.WasForced {
-		return nil, false, nil
+	wasCut := c.WasForced && c.Log.WasOverwritten(at.Index, c.upTo)
+	changesAlarms := changes.ChangesAlarms(at.Index, bucketsAt)
+	if wasCut || changes.ChangesAuth(at.Index, bucketsAt) || changesAlarms && !isAtPut {
+		return nil, nil
 	}
 	// A lease that no record names is taken as absent. A put with it then fails, as it must have.
 	start, _, err := rewind.Store(ctx, c.store, changes, bucketsAt, at)
-	if err != nil {
-		return nil, false, err
+	if err != nil || !isAtPut {
+		return start, err
 	}
-	if succeeded != 0 {
-		err = rewind.Auth(ctx, start.Buckets, c.Log, succeeded)
-	}
-	return start, true, err
+	return start, store.SetAlarms(start.Buckets, nil) // any alarm would have refused the put
 }

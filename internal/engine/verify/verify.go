@@ -46,6 +46,8 @@ type subject struct {
 	revision int64
 	// isDamaged means that the metadata buckets are not whole.
 	isDamaged bool
+	// file is nil for records that are not one tree.
+	file *db.File
 	// scan visits the records, and returns them as a store.
 	scan func(context.Context, store.Visit) (*store.Store, *db.Check, error)
 }
@@ -53,7 +55,7 @@ type subject struct {
 // Tree reads every page and record of a commit that has applied the log up to an
 // index. It shows each record to see once, which spares the caller a second read.
 func (w Witness) Tree(ctx context.Context, tree *db.Tree, index uint64, see store.Visit) (*Report, error) {
-	s := subject{buckets: tree.Buckets, state: tree.State, index: index, isDamaged: slices.ContainsFunc(tree.Damage, CostsData)}
+	s := subject{file: tree.File, buckets: tree.Buckets, state: tree.State, index: index, isDamaged: slices.ContainsFunc(tree.Damage, CostsData)}
 	if revision, isSound := tree.LastRevision(); isSound {
 		s.revision = revision
 	}
@@ -206,9 +208,9 @@ func (c *comparison) verdict(ctx context.Context, paired pairing, belongs bool) 
 	}
 	// A replay on changed records proves nothing about the index.
 	if isWhole && len(verdict.Corrupt)+len(verdict.Broken) == 0 {
-		endsElsewhere, err := c.endsElsewhere(ctx, paired)
-		if endsElsewhere || err != nil {
-			return Verdict{WrongIndex: endsElsewhere}, err
+		isWrong, err := c.hasWrongIndex(ctx, paired)
+		if isWrong || err != nil {
+			return Verdict{WrongIndex: isWrong}, err
 		}
 	}
 	verdict.WrongBucket, verdict.Repairs, err = c.judgeBuckets(ctx, paired, isWhole)

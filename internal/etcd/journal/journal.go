@@ -115,12 +115,34 @@ func (j *Journal) ChangesAuth(from, to uint64) bool {
 	return slices.ContainsFunc(j.AuthChanges, func(index uint64) bool { return liesBetween(index, from, to) })
 }
 
-// LastAlarmChange returns the last entry that raises or clears an alarm, or zero.
-func (j *Journal) LastAlarmChange() (last uint64) {
+// ChangesAlarms is ChangesAuth for alarms.
+func (j *Journal) ChangesAlarms(from, to uint64) bool {
+	return slices.ContainsFunc(j.alarmOrder, func(a db.Alarm) bool { return anyBetween(j.alarms[a], from, to) })
+}
+
+// LastGuardChange returns the last entry up to an index that changes auth or an alarm, or zero.
+func (j *Journal) LastGuardChange(index uint64) (last uint64) {
 	for _, changes := range j.alarms {
-		last = max(last, changes[len(changes)-1].index)
+		if past := upTo(changes, index); len(past) > 0 {
+			last = max(last, past[len(past)-1].index)
+		}
+	}
+	if n, _ := slices.BinarySearch(j.AuthChanges, index+1); n > 0 {
+		last = max(last, j.AuthChanges[n-1])
 	}
 	return last
+}
+
+// MayRefuse reports whether an alarm may have been up at an entry. Any alarm refuses a
+// request that needs space, and CORRUPT refuses all. Stored are those of some db. A member
+// raises its alarm again and again, so it may have been up before its first logged change.
+func (j *Journal) MayRefuse(stored []db.Alarm, index uint64, needsSpace bool) bool {
+	mayBeUp := func(alarm db.Alarm) bool {
+		past := upTo(j.alarms[alarm], index)
+		applies := needsSpace || alarm.Type == "CORRUPT"
+		return applies && (len(past) == 0 || past[len(past)-1].begins)
+	}
+	return slices.ContainsFunc(stored, mayBeUp) || slices.ContainsFunc(j.alarmOrder, mayBeUp)
 }
 
 func liesBetween(index, from, to uint64) bool {
@@ -260,7 +282,7 @@ func (j *Journal) AgreesOnLeases(s Stored) bool {
 
 // isSure reports whether neither an alarm nor auth can have refused a change.
 func (j *Journal) isSure(c change, s Stored) bool {
-	if len(s.Alarms) > 0 || c.index < j.LastAlarmChange() {
+	if j.MayRefuse(s.Alarms, c.index, c.begins) {
 		return false
 	}
 	if j.ChangesAuth(c.index, Anytime-1) {
