@@ -58,17 +58,17 @@ func ExamineFirst(a, b Candidate) int {
 // IsBetter reports whether a challenger should replace the best base so far. It takes
 // the one that keeps more, and among equals the one with less to doubt.
 func IsBetter(challenger, best Candidate) bool {
-	isBehind := challenger.EndRevision != 0 && challenger.EndRevision < best.EndRevision
+	isKnown := challenger.EndRevision != 0 && best.EndRevision != 0
+	// A replay that is in doubt can end at any revision.
+	isAhead := isKnown && challenger.EndRevision > best.EndRevision && (challenger.IsBeyondLog || !loss.Has(challenger.Doubts, loss.RefillUncertain))
 	switch {
-	case challenger.RejectReason != "", challenger.Reach < best.Reach:
+	case challenger.RejectReason != "":
 		return false
-	case challenger.Reach > best.Reach:
-		return !isBehind
-	}
-	// Without a log to go by, the same index can stand for more revisions.
-	isUnbounded := challenger.IsBeyondLog || challenger.Index == challenger.Reach && best.Index == best.Reach
-	if isUnbounded && best.EndRevision != 0 && challenger.EndRevision > best.EndRevision {
-		return !challenger.lacksRecords() || best.lacksRecords()
+	case isAhead && (!challenger.lacksRecords() || len(best.Doubts) > 0):
+		return true
+	case challenger.Reach != best.Reach:
+		isBehind := isKnown && challenger.EndRevision < best.EndRevision
+		return challenger.Reach > best.Reach && !isBehind
 	}
 	order := cmp.Or(cmp.Compare(challenger.lostKeys(), best.lostKeys()), cmp.Compare(len(challenger.Doubts), len(best.Doubts)))
 	if order == 0 && loss.Has(best.Doubts, loss.MembersDiverge) {

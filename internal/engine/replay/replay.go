@@ -96,7 +96,7 @@ func Run(ctx context.Context, base *store.Store, entries Entries, options Option
 		go m.lessor.Stop() // a panic may have left etcd's locks held, so do not wait
 	}
 	if !finished && errors.Is(err, syscall.ENOSPC) {
-		err = fmt.Errorf("no room for scratch data (choose a place with --tmp-dir): %w", err)
+		err = fmt.Errorf("no room for scratch data (choose a place with Config.TmpDir): %w", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("replaying the log: %w", err)

@@ -30,6 +30,11 @@ type amendments struct {
 	// wrongLeases are commits whose leases the keys contradict.
 	wrongLeases map[*commit]bool
 
+	// floor is a revision below which the log is not replayed, as it disagrees with the records.
+	floor int64
+	// flagged are the records that the check of a tree found fault with.
+	flagged []db.Revision
+
 	// closed are the stretches in which the log shows that nothing is missing.
 	closed []window
 	// tried are the stretches that it could not fill.
@@ -47,6 +52,47 @@ func newAmendments() amendments {
 	}
 }
 
+// takeReports starts from what the check of each tree has found. That saw the records which
+// the mark has since made gone, and they may have been its evidence.
+func (s *salvager) takeReports(ctx context.Context, h *history) error {
+	for _, f := range s.pool.files {
+		if f.Report == nil {
+			continue
+		}
+		for _, fault := range f.Report.Corrupt {
+			record := h.find(fault.Revision)
+			if record == len(h.records) || !h.isAt(record, f, fault.Offset) {
+				continue
+			}
+			isRepaired, err := s.repair(ctx, h, fault)
+			if err != nil {
+				return err
+			}
+			if !isRepaired {
+				s.flagged = append(s.flagged, fault.Revision)
+			}
+		}
+		for _, fault := range f.Report.Broken {
+			s.flagged = append(s.flagged, fault.Revision)
+		}
+		for _, main := range f.Report.Unexplained {
+			s.flagged = append(s.flagged, db.Revision{Main: main})
+		}
+	}
+	return nil
+}
+
+// isAt reports whether a record's best copy is the element at an offset of a file.
+func (h *history) isAt(record int, f *file, offset int64) bool {
+	const longestKey = 18
+	c := h.copyOf(record)
+	if c.is(isUnreadable) {
+		return false
+	}
+	ref := h.refTo(c)
+	return ref.File == f.DB.File && offset < ref.Offset && ref.Offset <= offset+longestKey
+}
+
 // amend acts on a report, and says whether that changed anything.
 func (s *salvager) amend(ctx context.Context, a *anchored) (isAmended bool, err error) {
 	report := a.report
@@ -57,12 +103,12 @@ func (s *salvager) amend(ctx context.Context, a *anchored) (isAmended bool, err 
 	// The log can make a record again if there is a point before it. Its versions are then
 	// right only if those before them are.
 	distrust := func(revision db.Revision) {
-		if revision.Main > a.first.Revision && len(s.guessed) == 0 && a.first.tie == byLog {
+		if revision.Main > a.first.Revision && len(s.guessed)+len(a.oldGaps()) == 0 && a.first.tie == byLog {
 			note(s.distrusted, revision)
 		}
 	}
 	for _, fault := range report.Corrupt {
-		isRepaired, err := s.repair(ctx, a, fault)
+		isRepaired, err := s.repair(ctx, a.history, fault)
 		if err != nil {
 			return false, err
 		}
@@ -112,8 +158,8 @@ func (a *anchored) unlinkedOf(keys []verify.MissingKey) (revisions []db.Revision
 }
 
 // repair takes a changed record's key, value and lease from the put that is nearest to it.
-func (s *salvager) repair(ctx context.Context, a *anchored, fault verify.Fault) (bool, error) {
-	c := a.copyOf(a.find(fault.Revision))
+func (s *salvager) repair(ctx context.Context, h *history, fault verify.Fault) (bool, error) {
+	c := h.copyOf(h.find(fault.Revision))
 	if s.pool.leaves[c.leaf].file == remadeFile {
 		return false, nil
 	}

@@ -53,13 +53,11 @@ func (a *anchored) oldGaps() []gap {
 	return a.gaps[:n]
 }
 
-func (a *anchored) holes() (holes []db.Gap) {
+func (a *anchored) missing() (gaps []db.Gap) {
 	for _, g := range a.oldGaps() {
-		if g.isHole {
-			holes = append(holes, g.Gap)
-		}
+		gaps = append(gaps, g.Gap)
 	}
-	return holes
+	return gaps
 }
 
 // wholeAfter returns how far the records go on after a revision with none missing.
@@ -129,10 +127,10 @@ func (s *salvager) firstPoint(a *anchored) point {
 		return point{Point: s.unwitnessed.to}
 	}
 	var fallback *point
-	for _, l := range s.landmarks[s.landmarkFrom(a.mark):] {
+	for _, l := range s.landmarks[s.landmarkFrom(max(a.mark, s.floor)):] {
 		for _, p := range pointsOf(l) {
 			switch {
-			case p.Revision < a.mark:
+			case p.Revision < max(a.mark, s.floor-1):
 			case !a.isCut(p.Revision):
 				return p
 			case p.Revision < l.Revision && fallback == nil:

@@ -48,9 +48,16 @@ func (s *salvager) doubtRecords(ctx context.Context, a *anchored, result *Result
 			result.Doubts = append(result.Doubts, *l)
 		}
 	}
+	if flagged := s.flaggedBelowMark(a); len(flagged) > 0 {
+		result.Doubts = append(result.Doubts, loss.Loss{
+			Code: loss.RecordRotted, FirstRevision: flagged[0], LastRevision: flagged[len(flagged)-1],
+			Message: fmt.Sprintf("revision %d does not agree with the log or with its key's previous record, and is too old to be made again", flagged[0]),
+			Unnamed: "if the name of a key has changed on disk, the true name cannot be known",
+		})
+	}
 	if s.markIsGuessed {
 		result.Doubts = append(result.Doubts, loss.Loss{
-			Code: loss.MarksLost, FirstRevision: a.mark,
+			Code: loss.MarksLost, FirstRevision: firstRevision, LastRevision: a.mark,
 			Message: fmt.Sprintf("the db's compaction mark is lost. It was at revision %d or later, so older revisions of a key may read wrongly", a.mark),
 		})
 	}
@@ -61,6 +68,17 @@ func (s *salvager) doubtRecords(ctx context.Context, a *anchored, result *Result
 		result.Notes = append(result.Notes, text.Count(len(s.ended), "old record")+" left out, since the log shows the deletion")
 	}
 	return nil
+}
+
+// flaggedBelowMark returns the faults of the trees that the check at the anchor cannot see.
+func (s *salvager) flaggedBelowMark(a *anchored) (revisions []int64) {
+	for _, revision := range s.flagged {
+		if revision.Main <= a.mark {
+			revisions = append(revisions, revision.Main)
+		}
+	}
+	slices.Sort(revisions)
+	return revisions
 }
 
 // recordKinds are the records up to the anchor that are not beyond doubt.
@@ -136,7 +154,7 @@ func (h *history) aboutRecords(code loss.Code, records []int, format string) (*l
 
 // rangeOf returns the revisions that may lack records, up to a last one.
 func (g gap) rangeOf(upTo int64) (first, last int64) {
-	first = max(g.wholeUpTo+1, 2)
+	first = max(g.wholeUpTo+1, firstRevision)
 	return first, max(first, min(g.resumesAt-1, upTo))
 }
 

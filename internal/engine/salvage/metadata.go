@@ -66,7 +66,7 @@ func (s *salvager) runAround(ctx context.Context, p point) (*run, error) {
 	for _, c := range s.pool.commits() {
 		r.commits = append(r.commits, s.date(c, r, p))
 	}
-	if s.IsComplete && r.since == 0 {
+	if s.IsComplete && r.since == 0 && p.tie != byNothing {
 		r.commits = append(r.commits, dated{commit: birth(), isInRun: true})
 	}
 	near := p.Index + uint64(p.pastIndex)
@@ -81,7 +81,10 @@ func (s *salvager) runAround(ctx context.Context, p point) (*run, error) {
 // then only its keys can show that the commit is from within the run.
 func (s *salvager) date(c *commit, r *run, p point) dated {
 	index := c.State.Index
-	if r.since <= index && index <= r.reach && p.tie != byNothing {
+	if p.tie == byNothing {
+		return dated{c, index, false}
+	}
+	if r.since <= index && index <= r.reach {
 		return dated{c, index, true}
 	}
 	first, next := s.landmarkAfter(r.since), s.landmarkAfter(r.reach)

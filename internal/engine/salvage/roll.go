@@ -37,28 +37,29 @@ type roll struct {
 	isAmbiguous bool
 }
 
-func (s *salvager) rollForward(ctx context.Context, a *anchored) (*Result, error) {
+// rollForward also reports whether the replay contradicts the records.
+func (s *salvager) rollForward(ctx context.Context, a *anchored) (_ *Result, isAstray bool, err error) {
 	result := &Result{Report: a.report}
 	if err := s.doubtRecords(ctx, a, result); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	isIncomplete := slices.ContainsFunc(result.Doubts, func(l loss.Loss) bool { return l.Code.Spreads() })
 	at := stage{a.point, a.store, a.metadata}
 	for {
 		made, err := s.replayFrom(ctx, a, at)
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		whole, passed := a.unbrokenAfter(made.Revision)
 		isLast := whole == made.Revision || len(made.disagreeing) > 0
 		keepsReplay := !isLast || at.metadata.laterAuth != nil
 		if err := s.doubtRoll(a, at, made, keepsReplay && (isIncomplete || len(made.Caveats) > 0), result); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		result.EndRevision = made.Revision
 		if isLast {
 			at.store = made.start
-			return result, s.finish(ctx, a, at, result)
+			return result, len(made.disagreeing) > 0, s.finish(ctx, a, at, result)
 		}
 		reach := s.Log.Reach(at.point.Index)
 		result.Notes = append(result.Notes, fmt.Sprintf("the log breaks off after entry %d, and the db's own records lead on to revision %d", reach, whole))
@@ -68,11 +69,11 @@ func (s *salvager) rollForward(ctx context.Context, a *anchored) (*Result, error
 		}
 		result.Doubts = append(result.Doubts, cutTransactions(passed, next.Revision)...)
 		if at, err = s.bridge(ctx, a, made, next); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		if !isTied {
 			result.EndRevision = whole
-			return result, s.finish(ctx, a, at, result)
+			return result, false, s.finish(ctx, a, at, result)
 		}
 	}
 }

@@ -33,6 +33,8 @@ import (
 type File struct {
 	DB   *evidence.DB
 	Name string
+	// Report is that of its newest commit, or nil.
+	Report *verify.Report
 	// IsUnproven means that nothing but its records can show that it belongs.
 	IsUnproven bool
 }
@@ -92,11 +94,7 @@ func Run(ctx context.Context, files []File, witness verify.Witness, lastKnownInd
 	if h == nil || err != nil {
 		return nil, err
 	}
-	a, err := s.settle(ctx, h)
-	if err != nil {
-		return nil, err
-	}
-	result, err := s.rollForward(ctx, a)
+	result, err := s.rebuild(ctx, h)
 	if err != nil {
 		return nil, err
 	}
@@ -132,14 +130,41 @@ func (s *salvager) survey(ctx context.Context) (h *history, err error) {
 	return h, nil
 }
 
+// rebuild rolls the log over the gaps above the mark. If the state before them is incomplete,
+// that replay goes astray. The records are then the better witness, so it starts again after
+// the last of them, and leaves each gap to a replay of its own.
+func (s *salvager) rebuild(ctx context.Context, h *history) (*Result, error) {
+	if err := s.takeReports(ctx, h); err != nil {
+		return nil, err
+	}
+	for {
+		a, err := s.settle(ctx, h)
+		if err != nil {
+			return nil, err
+		}
+		result, isAstray, err := s.rollForward(ctx, a)
+		last := s.landmarkAfter(s.Log.Reach(a.point.Index)) - 1
+		if !isAstray || s.floor != 0 || last < 0 || s.landmarks[last].Revision <= a.point.Revision+1 {
+			return result, err
+		}
+		s.floor, h = s.landmarks[last].Revision, a.history
+		clear(s.distrusted)
+	}
+}
+
 // settle anchors and verifies until the log has nothing more to correct.
 func (s *salvager) settle(ctx context.Context, h *history) (*anchored, error) {
 	for round := 0; ; round++ {
+		var err error
+		if len(s.pool.copies) > len(h.recordOf) { // the log has made some again
+			if h, err = s.pool.order(s.writes); err != nil {
+				return nil, err
+			}
+		}
 		a, err := s.anchor(ctx, h)
 		if err != nil {
 			return nil, err
 		}
-		copies := len(s.pool.copies)
 		isAmended := false
 		if round < maxAmendments {
 			if isAmended, err = s.refill(ctx, a); err != nil {
@@ -147,7 +172,7 @@ func (s *salvager) settle(ctx context.Context, h *history) (*anchored, error) {
 			}
 		}
 		if !isAmended {
-			if a.report, err = s.Store(ctx, a.store, a.point.Index, a.holes()); err != nil {
+			if a.report, err = s.Store(ctx, a.store, a.point.Index, a.missing()); err != nil {
 				return nil, err
 			}
 			if round >= maxAmendments {
@@ -155,11 +180,6 @@ func (s *salvager) settle(ctx context.Context, h *history) (*anchored, error) {
 			}
 			if isAmended, err = s.amend(ctx, a); !isAmended || err != nil {
 				return a, err
-			}
-		}
-		if len(s.pool.copies) > copies {
-			if h, err = s.pool.order(s.writes); err != nil {
-				return nil, err
 			}
 		}
 	}

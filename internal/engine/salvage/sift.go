@@ -18,6 +18,9 @@ import (
 // The same evidence shows that nothing is missing. Where there is none between two
 // records, there is a gap.
 
+// firstRevision is that of a cluster's first write.
+const firstRevision = 2
+
 // fate is what the evidence says of one record.
 type fate uint8
 
@@ -246,7 +249,6 @@ func (s *sifted) copiesAfter(record int) []int32 {
 // believed only if it dates from after the mark and condemns little.
 func (s *sifted) applyTops(old int, needed map[int]bool) {
 	const mostCondemned = 4 // one record in so many
-	const firstRevision = 2 // that of a cluster's first write
 	s.startIsWhole = len(s.records) > 0 && s.copyOf(0).revision() == db.Revision{Main: firstRevision}
 	live := s.countLive(0, old)
 	best := -1

@@ -134,7 +134,7 @@ func (v *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
 		}
 		reached = append(reached, reach{min(earliest, b.Index), b.Reach})
 	}
-	return nil, fmt.Errorf("index %d is %w; the sources reach %s (a revision may reach further back)", index, ErrOutOfReach, listReach("entry", reached))
+	return nil, fmt.Errorf("index %d is %w; the sources reach %s (Options.ToRevision may reach further back)", index, ErrOutOfReach, listReach("entry", reached))
 }
 
 // revisionAt returns the revision after an entry, if the entries of that revision and of the
@@ -179,10 +179,11 @@ func (v *View) rewindTo(ctx context.Context, b *Base, to match.Point, isInLog bo
 	if !release.SavesIndexAtEachCommit(b.version) {
 		bucketsAt = b.Reach
 	}
-	changes, err := v.Log.Journal(ctx, v.Log.Since(b.Index), bucketsAt)
+	changes, err := v.Log.Journal(ctx, v.Log.Since(to.Index), bucketsAt)
 	if err != nil {
 		return nil, err
 	}
+	isInLog = isInLog && v.Log.Covers(to.Index, b.Index)
 	back := *b
 	back.Kind, back.Tree, back.needs, back.Reach = plan.Rewound, nil, nil, b.Index
 	var older rewind.OlderLeases
@@ -200,7 +201,7 @@ func (v *View) rewindTo(ctx context.Context, b *Base, to match.Point, isInLog bo
 	switch {
 	case !isInLog:
 		cut.Warnings = append(cut.Warnings, fmt.Sprintf(
-			"the log does not reach back to revision %d: leases that its keys name are back, with %d s to live where their own time is lost, and later leases and alarms may remain",
+			"the log does not lead back to revision %d without a hole: leases that its keys name are back, with %d s to live where their own time is lost, and later leases and alarms may remain",
 			to.Revision, rewind.UnknownTTL))
 	case made+len(older.Named)+len(older.Unproved) > 0 && !b.hasGuessedLeases:
 		cut.Warnings = append(cut.Warnings, olderLeasesWarning)
@@ -221,7 +222,7 @@ func (v *View) authWarning(ctx context.Context, b *Base, after uint64, isInLog b
 		return nil
 	})
 	if !isInLog && (len(changes) > 0 || store.EverHadAuth(b.Store.Buckets)) {
-		changes = append(changes, "any from before the log's start")
+		changes = append(changes, "any that the log does not hold")
 	}
 	if len(changes) == 0 {
 		return "", err

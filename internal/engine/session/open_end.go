@@ -24,7 +24,7 @@ func (v *View) OpenEnd(s *evidence.Source) string {
 	last, _ := s.Log.Last()
 	applied := uint64(0)
 	for _, b := range v.Bases {
-		if b.Source == s && b.File == s.DB && b.isBelieved() && (!b.isSalvaged() || len(v.Sources) == 1) {
+		if b.Source == s && b.File == s.DB && b.isBelieved() && (!b.isSalvaged() || b.Index > v.Log.Last()) {
 			applied = max(applied, b.Index)
 		}
 	}
@@ -55,7 +55,7 @@ func (v *View) quorumIsCovered(damaged *evidence.Source) bool {
 		member, isMember := members.Find(id)
 		isOtherVoter := isMember && !member.IsLearner && id != damaged.Identity().MemberID
 		if isOtherVoter && s.Kind == source.DataDir && v.OpenEnd(s) == "" && !loss.Has(CarvedLosses(s, nil), loss.EndUnknown) {
-			last, _ := s.Last()
+			last, _ := s.Log.Last()
 			whole[id], furthest = true, max(furthest, last)
 		}
 	}

@@ -76,7 +76,7 @@ func salvageFiles(bases []*Base) []salvage.File {
 	files := make([]salvage.File, len(bases))
 	for i, b := range bases {
 		isTied := b.Source.Log != nil || len(bases) == 1 && b.Report == nil || b.Report != nil && !loss.Has(b.Doubts, loss.BelongingUnproven)
-		files[i] = salvage.File{DB: b.File, Name: b.Name(), IsUnproven: !isTied}
+		files[i] = salvage.File{DB: b.File, Name: b.Name(), Report: b.Report, IsUnproven: !isTied}
 	}
 	return files
 }

@@ -60,7 +60,7 @@ func (d *spooled) spill() {
 	}
 	if d.err == nil {
 		if _, err := d.file.Write(d.pending); err != nil {
-			d.err = fmt.Errorf("writing scratch data: %w", err)
+			d.err = fmt.Errorf("writing scratch data (choose a place with Config.TmpDir): %w", err)
 		}
 	}
 	d.written += int64(len(d.pending))

@@ -34,9 +34,12 @@ const (
 )
 
 // hasWrongIndex reports whether the db's records end at another entry than its index.
-func (c *comparison) hasWrongIndex(ctx context.Context, p pairing) (bool, error) {
+func (c *comparison) hasWrongIndex(ctx context.Context, p pairing, mayReplay bool) (bool, error) {
 	if c.since == c.upTo {
 		return false, nil
+	}
+	if !mayReplay {
+		return c.hasNewerFreePages(ctx)
 	}
 	found, err := c.replayFromLastPut(ctx, p)
 	if found == unknown && err == nil {
@@ -79,8 +82,8 @@ func (c *comparison) replayOnFinalState(ctx context.Context, p pairing) (answer,
 	return found, err
 }
 
-// hasNewerFreePages reports whether a page outside the tree holds a later revision that
-// an entry up to the db's index made.
+// hasNewerFreePages reports whether a page outside the tree holds a later revision than
+// the db and the log reach by that revision's entry.
 func (c *comparison) hasNewerFreePages(ctx context.Context) (bool, error) {
 	if c.file == nil {
 		return false, nil
@@ -93,7 +96,18 @@ func (c *comparison) hasNewerFreePages(ctx context.Context) (bool, error) {
 	})
 	records := slices.SortedFunc(maps.Values(newer), func(a, b match.Record) int { return a.Compare(b.Revision) })
 	landmarks := c.aligned.Locate(records)
-	return len(landmarks) > 0 && landmarks[0].Index <= c.upTo, err
+	if len(landmarks) == 0 || err != nil {
+		return false, err
+	}
+	first := landmarks[0]
+	if first.Index <= c.upTo || c.isShort {
+		return first.Index <= c.upTo, nil
+	}
+	made, err := c.Replay(ctx, c.store, c.index, first.Index, replay.Options{Preview: true})
+	if err != nil {
+		return false, err
+	}
+	return len(made.Caveats) == 0 && made.Revision < first.Revision, nil
 }
 
 // lastPossibleMaker returns the latest entry that can have made the db's revision, or

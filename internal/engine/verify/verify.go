@@ -98,8 +98,8 @@ func (w Witness) Tree(ctx context.Context, tree *db.Tree, index uint64, see stor
 	return report, nil
 }
 
-// Store checks records that were put together from several places, and that are
-// known to lack the given gaps.
+// Store checks records that were put together from several places, and that
+// may lack some in the given gaps. It pairs all of the log, however long.
 func (w Witness) Store(ctx context.Context, content *store.Store, index uint64, gaps []db.Gap) (*Report, error) {
 	s := subject{buckets: content.Buckets, state: content.Buckets.State(), index: index, revision: content.Revision}
 	s.scan = func(ctx context.Context, visit store.Visit) (*store.Store, *db.Check, error) {
@@ -109,7 +109,11 @@ func (w Witness) Store(ctx context.Context, content *store.Store, index uint64, 
 			return visit(r)
 		})
 	}
-	return w.check(ctx, s)
+	c, err := w.compare(ctx, s, w.windowOf(s))
+	if err != nil {
+		return nil, err
+	}
+	return c.report(ctx)
 }
 
 // check first tries the quick comparison that a long log needs, and pairs all of it
@@ -206,9 +210,10 @@ func (c *comparison) verdict(ctx context.Context, paired pairing, belongs bool) 
 	if err != nil || c.isDamaged {
 		return verdict, err
 	}
-	// A replay on changed records proves nothing about the index.
-	if isWhole && len(verdict.Corrupt)+len(verdict.Broken) == 0 {
-		isWrong, err := c.hasWrongIndex(ctx, paired)
+	if isWhole {
+		// A replay on changed records proves nothing about the index.
+		mayReplay := len(verdict.Corrupt)+len(verdict.Broken) == 0
+		isWrong, err := c.hasWrongIndex(ctx, paired, mayReplay)
 		if isWrong || err != nil {
 			return Verdict{WrongIndex: isWrong}, err
 		}
