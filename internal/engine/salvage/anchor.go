@@ -178,7 +178,7 @@ func (s *salvager) lastCommit(from match.Point, upTo int64) (last point, found b
 	for _, c := range s.pool.commits() {
 		p := point{Point: pointOf(c), tie: byCommit, commit: c}
 		isInRange := p.Revision > from.Revision && p.Revision <= upTo && p.Index >= from.Index
-		if isInRange && s.isPlausible(p.Point) && (!found || p.Index > last.Index) {
+		if isInRange && !c.isMisplaced && s.isPlausible(p.Point) && (!found || p.Index > last.Index) {
 			last, found = p, true
 		}
 	}
@@ -194,7 +194,7 @@ func (s *salvager) isPlausible(p match.Point) bool {
 	if p.Index == 0 && p.Revision > 1 || p.Index > s.Log.Last()+mostEntriesLost && s.Log.Last() > 0 {
 		return false
 	}
-	isOvertaken := func(c *commit) bool { return c.State.Index < p.Index && c.revision > p.Revision }
+	isOvertaken := func(c *commit) bool { return !c.isMisplaced && c.State.Index < p.Index && c.revision > p.Revision }
 	if slices.ContainsFunc(s.pool.commits(), isOvertaken) {
 		return false
 	}

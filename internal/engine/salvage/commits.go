@@ -30,6 +30,8 @@ type commit struct {
 	file *file
 	// isCurrent means that a meta page names it.
 	isCurrent bool
+	// isMisplaced means that its keys are known to end at another entry than its index.
+	isMisplaced bool
 	listed    map[string]bool
 	// keyRoot is the top page of its bucket "key", or the page that holds it inline.
 	keyRoot uint64
@@ -135,6 +137,7 @@ func (f *file) newestLists() []bucketList {
 
 func (f *file) addCommit(at db.Commit, isCurrent bool) {
 	c := &commit{Tree: f.DB.File.Tree(at), file: f, isCurrent: isCurrent, listed: map[string]bool{}}
+	c.isMisplaced = f.Report != nil && f.Report.WrongIndex && at == f.DB.Commits[0]
 	for _, e := range c.Listed() {
 		c.listed[string(e.Key)] = true
 		if string(e.Key) == db.KeyBucket {

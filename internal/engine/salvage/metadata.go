@@ -89,7 +89,7 @@ func (s *salvager) date(c *commit, r *run, p point) dated {
 	}
 	first, next := s.landmarkAfter(r.since), s.landmarkAfter(r.reach)
 	endsInRun := first < next && s.landmarks[first].Revision <= c.revision && c.revision <= p.Revision+int64(r.reach-r.at)
-	if endsInRun && c.isCurrent && !s.isPlausible(pointOf(c)) {
+	if endsInRun && c.isMisplaced {
 		return dated{c, journal.Anytime, true}
 	}
 	return dated{c, index, false}

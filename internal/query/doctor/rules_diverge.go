@@ -34,6 +34,7 @@ func (d *Diagnosis) compareMembers(ctx context.Context, r *session.Session) erro
 		Impact:  "clients get different answers from different members, and nothing shows which is right",
 	}
 	if result.Majority != "" {
+		f.isOutvoted = true
 		f.Impact = "clients get different answers from different members; this one is outvoted, so replace it"
 	}
 	d.Findings = append(d.Findings, f)
