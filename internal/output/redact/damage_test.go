@@ -149,6 +149,21 @@ func TestADamagedLogReadsTheSameAndHoldsNoValue(t *testing.T) {
 	expectFew(t, differing)
 }
 
+// Records move a little in a copy, so a sector may now end inside a torn one's header.
+func TestATornRecordKeepsItsHeaderWhereverItMoves(t *testing.T) {
+	t.Parallel()
+	encoded, dataAt := frame{wal.StateRecord, 0xfffffff0, append([]byte{1, 2, 3}, make([]byte, 13)...)}.appendTo(nil)
+	for offset := int64(512 - 40); offset <= 512; offset += wordSize {
+		c := newLogCopier(newMasker())
+		c.written = offset
+		out, _ := c.brokenFrame(encoded, true)
+		keepTorn(sectorPieces(out, offset), true)
+		if _, _, _, ok := headerIn(out); !ok || !slices.ContainsFunc(sectorPieces(out, offset), isZero) {
+			t.Errorf("at %d, the frame begins % x and has no header or no zeroed sector", offset, out[:dataAt])
+		}
+	}
+}
+
 func TestAnUnreadableBlockIsDamageInTheCopy(t *testing.T) {
 	t.Parallel()
 	sound, _ := soundSegment(t, 30)

@@ -133,7 +133,7 @@ func (c *logCopier) brokenFrame(b []byte, wasTorn bool) (out []byte, size int) {
 	if out, dataAt = f.appendTo(nil); present < dataSize {
 		return out[:dataAt+present], size
 	}
-	for wasTorn && len(sectorPieces(out, c.written)) == 1 { // it must reach the next sector again
+	for wasTorn && len(pastHeader(sectorPieces(out, c.written))) == 0 { // it must reach another sector again
 		f.data = append(f.data, make([]byte, wordSize)...)
 		out, _ = f.appendTo(nil)
 	}
@@ -180,10 +180,23 @@ func keepTorn(pieces [][]byte, wasTorn bool) {
 		}
 		return
 	}
-	if len(pieces) > 0 && !slices.ContainsFunc(pieces, isZero) {
-		// The first piece has the header, and is given up only if there is no other.
-		clear(slices.MaxFunc(pieces[min(1, len(pieces)-1):], func(a, b []byte) int {
-			return bytes.Count(a, []byte{0}) - bytes.Count(b, []byte{0})
-		}))
+	if len(pieces) == 0 || slices.ContainsFunc(pieces, isZero) {
+		return
 	}
+	// The header is given up only if there is nothing else.
+	if rest := pastHeader(pieces); len(rest) > 0 {
+		pieces = rest
+	}
+	clear(slices.MaxFunc(pieces, func(a, b []byte) int {
+		return bytes.Count(a, []byte{0}) - bytes.Count(b, []byte{0})
+	}))
+}
+
+// pastHeader returns the pieces of a record that hold nothing of its type, its CRC and
+// the length of its data. Those take more than one word, and less than two.
+func pastHeader(pieces [][]byte) [][]byte {
+	if len(pieces) > 1 && len(pieces[0]) <= wordSize {
+		return pieces[2:]
+	}
+	return pieces[min(1, len(pieces)):]
 }
