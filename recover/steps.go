@@ -16,11 +16,10 @@ import (
 
 // recognize finds the distribution, unless the user has named it.
 func (w *work) recognize(ctx context.Context, named string) (distro.Installation, error) {
-	kubernetes, kubeadm, err := w.cut.Keyspace(ctx)
+	signs, err := w.cut.Signs(ctx)
 	if err != nil {
 		return distro.Installation{}, err
 	}
-	signs := kube.Signs{Kubernetes: kubernetes, Kubeadm: kube.KubeadmConfig{Found: kubeadm}}
 	layout := distro.Look(cmp.Or(w.firstDir(), w.cut.Sources[0]).Source)
 	members := w.oldIdentity().Roster.Members
 	if named == "" {
