@@ -168,8 +168,11 @@ var lossCases = []lossCase{
 		f.layout().Root.Zero(f.t)
 	}},
 	{code: loss.MarksLost, damage: func(f *forged) { f.zeroBucket(db.AlarmBucket) }},
-	{code: loss.BucketDiffers, old: deleteAndCompact, damage: func(f *forged) {
-		f.edit(db.MetaBucket, func(b *bolt.Bucket) error { return b.Put([]byte(db.ScheduledKey), db.Revision{Main: 9}.Append(nil)) })
+	{code: loss.BucketDiffers, old: enableAuth, damage: func(f *forged) {
+		// The log shows that the auth revision is too high, but not what it should be.
+		f.files.Applied = f.AddUser("ann")
+		f.rewrite(0)
+		valueOf(f.t, f.layout(), db.AuthBucket, db.AuthRevisionKey).Middle(1).Flip(f.t)
 	}},
 
 	{code: loss.BackupHashMismatch, damage: func(f *forged) { f.onlyBackup().Record(f.t, "/old/030").Middle(1).Flip(f.t) }},

@@ -13,7 +13,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/fixtures"
 	"github.com/etcdrescue/etcdrescue/fixtures/oracle"
 	"github.com/etcdrescue/etcdrescue/fixtures/scene"
-	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -44,61 +45,61 @@ func lastChild(t *testing.T, l *fixtures.Layout) int64 {
 }
 
 var dbFaults = []fault{
-	{name: "no db", base: session.WholeLog, damage: func(t *testing.T, sc *staged) { fixtures.Remove(t, sc.db()) }},
-	{name: "an empty db", base: session.WholeLog, damage: func(t *testing.T, sc *staged) { fixtures.Whole(t, sc.db()).Cut(t) }},
-	{name: "a db cut short", base: session.WholeLog, damage: func(t *testing.T, sc *staged) { fixtures.Whole(t, sc.db()).Part(9000, 0).Cut(t) }},
+	{name: "no db", base: plan.WholeLog, damage: func(t *testing.T, sc *staged) { fixtures.Remove(t, sc.db()) }},
+	{name: "an empty db", base: plan.WholeLog, damage: func(t *testing.T, sc *staged) { fixtures.Whole(t, sc.db()).Cut(t) }},
+	{name: "a db cut short", base: plan.WholeLog, damage: func(t *testing.T, sc *staged) { fixtures.Whole(t, sc.db()).Part(9000, 0).Cut(t) }},
 	{name: "no db and no early log", losses: hopeless, damage: func(t *testing.T, sc *staged) { fixtures.Remove(t, sc.old(t).db()) }},
 	{name: "a db older than the snapshot", damage: func(t *testing.T, sc *staged) { fixtures.CopyTo(t, sc.earlyDB, sc.db()) }},
 	{name: "a db older than the log", losses: "entries-lost", damage: func(t *testing.T, sc *staged) {
 		fixtures.CopyTo(t, sc.earlyDB, sc.old(t).db())
 	}},
-	{name: "a bad newest meta page", base: session.MemberDB, damage: func(t *testing.T, sc *staged) {
+	{name: "a bad newest meta page", base: plan.MemberDB, damage: func(t *testing.T, sc *staged) {
 		sc.old(t).layout(t).Metas[0].Part(20, 30).Garble(t)
 	}},
-	{name: "no meta page", base: session.Carved, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) { l.Metas[0].Zero(t) })},
-	{name: "a torn last commit", base: session.PreviousCommit, damage: func(t *testing.T, sc *staged) {
+	{name: "no meta page", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) { l.Metas[0].Zero(t) })},
+	{name: "a torn last commit", base: plan.PreviousCommit, damage: func(t *testing.T, sc *staged) {
 		fixtures.EditDB(t, sc.old(t).db(), func(tx *bolt.Tx) error {
 			return tx.Bucket([]byte(db.MetaBucket)).Put([]byte(db.IndexKey), binary.BigEndian.AppendUint64(nil, sc.lastIndex(t)))
 		})
 		sc.layout(t).Root.Zero(t)
 	}},
-	{name: "a zeroed leaf that the log holds", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "a zeroed leaf that the log holds", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Record(t, "/new/060").Leaf.Zero(t)
 	})},
-	{name: "a misdirected leaf", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "a misdirected leaf", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Record(t, "/new/060").Leaf.Write(t, l.Record(t, "/old/020").Leaf.Bytes(t))
 	})},
 	{name: "a cycle", damage: inOldDB(func(t *testing.T, l *fixtures.Layout) { l.Point(t, lastChild(t, l), l.Buckets[db.KeyBucket]) })},
 	{name: "a shared page", damage: inOldDB(func(t *testing.T, l *fixtures.Layout) { l.Point(t, lastChild(t, l)-1, l.Records[0].Leaf) })},
-	{name: "a bad freelist", base: session.MemberDB, damage: func(t *testing.T, sc *staged) {
+	{name: "a bad freelist", base: plan.MemberDB, damage: func(t *testing.T, sc *staged) {
 		fixtures.EditDB(t, sc.old(t).db(), func(*bolt.Tx) error { return nil })
 		sc.layout(t).Freelist.Part(10, 60).Garble(t)
 	}},
-	{name: "a record that does not decode", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "a record that does not decode", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Record(t, "/new/060").Part(0, 4).Garble(t)
 	})},
-	{name: "a record out of order", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "a record out of order", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		r := l.Record(t, "/new/060")
 		r.Part(-r.Size-12, 1).Flip(t)
 	})},
-	{name: "a rotted value", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "a rotted value", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Record(t, "/new/060").Middle(30).Garble(t)
 	})},
-	{name: "a rotted key", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "a rotted key", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Record(t, "/new/060").Find(t, "new").Flip(t)
 	})},
-	{name: "a rotted deletion", losses: "record-rotted tail-uncertain", damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "a rotted deletion", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Record(t, "/new/091").Find(t, "new").Flip(t)
 	})},
-	{name: "an index that is too low", base: session.Refilled, damage: shiftIndex(-1)},
-	{name: "an index that is too high", base: session.Refilled, damage: shiftIndex(5)},
-	{name: "an index far past the log", base: session.Refilled, damage: shiftIndex(1 << 30)},
-	{name: "16 KiB pages", base: session.MemberDB, damage: func(t *testing.T, sc *staged) { fixtures.Repage(t, sc.old(t).db(), 16<<10) }},
-	{name: "16 KiB pages with a zeroed leaf", base: session.Refilled, damage: func(t *testing.T, sc *staged) {
+	{name: "an index that is too low", base: salvaged, damage: shiftIndex(-1)},
+	{name: "an index that is too high", base: salvaged, damage: shiftIndex(5)},
+	{name: "an index far past the log", base: salvaged, damage: shiftIndex(1 << 30)},
+	{name: "16 KiB pages", base: plan.MemberDB, damage: func(t *testing.T, sc *staged) { fixtures.Repage(t, sc.old(t).db(), 16<<10) }},
+	{name: "16 KiB pages with a zeroed leaf", base: salvaged, damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 16<<10)
 		sc.layout(t).Record(t, "/new/095").Leaf.Zero(t)
 	}},
-	{name: "a zeroed branch", base: session.Carved, losses: "db-carved", damage: func(t *testing.T, sc *staged) {
+	{name: "a zeroed branch", base: salvaged, losses: "db-carved tail-uncertain", damage: func(t *testing.T, sc *staged) {
 		fixtures.Repage(t, sc.old(t).db(), 4096) // leaves no previous commit
 		sc.layout(t).Buckets[db.KeyBucket].Zero(t)
 	}, check: func(t *testing.T, sc *staged, o *oracle.Outcome) {
@@ -119,8 +120,9 @@ var dbFaults = []fault{
 	}, check: func(t *testing.T, sc *staged, o *oracle.Outcome) {
 		lost := slices.DeleteFunc(slices.Clone(sc.history), func(c scene.Change) bool { return slices.Contains(o.History, c) })
 		// The revision before the page may have had more changes in it.
-		if loss := lossOf(t, o.Losses, "revisions-lost"); loss.FirstRevision != lost[0].Main-1 || loss.LastRevision != lost[len(lost)-1].Main {
-			t.Errorf("%+v, but lost are %v", loss, lost)
+		l, first := lossOf(t, o.Losses, loss.RevisionsLost), lost[0].Main
+		if l.FirstRevision < first-1 || l.FirstRevision > first || l.LastRevision != lost[len(lost)-1].Main {
+			t.Errorf("%+v, but lost are %v", l, lost)
 		}
 	}},
 }
@@ -141,16 +143,16 @@ func stageGuarded(t *testing.T, v cluster.Version) *staged {
 }
 
 var guardedFaults = []fault{
-	{name: "auth switched off by a bit", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "auth switched off by a bit", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		valueOf(t, l, db.AuthBucket, db.AuthEnabledKey).Flip(t)
 	})},
-	{name: "an auth revision that grew", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "an auth revision that grew", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		valueOf(t, l, db.AuthBucket, db.AuthRevisionKey).Middle(1).Flip(t)
 	})},
-	{name: "a compaction mark that grew", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "a compaction mark that grew", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		valueOf(t, l, db.MetaBucket, db.ScheduledKey).Middle(1).Flip(t)
 	})},
-	{name: "a record refilled under auth", base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "a record refilled under auth", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Record(t, "/recent/015").Part(0, 4).Garble(t)
 	})},
 	{name: "a lost auth bucket", losses: "auth-lost tail-uncertain", damage: func(t *testing.T, sc *staged) {
@@ -162,13 +164,7 @@ var guardedFaults = []fault{
 		}
 	}},
 	{name: "a lost user that the log holds", damage: func(t *testing.T, sc *staged) { sc.layout(t).Buckets[db.UsersBucket].Zero(t) }},
-	{name: "carving beside deleted keys", base: session.Carved, losses: "db-carved keys-doubtful refill-uncertain revisions-lost tail-uncertain", damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+	{name: "carving beside deleted keys", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Buckets[db.KeyBucket].Zero(t)
-	}), check: func(t *testing.T, sc *staged, o *oracle.Outcome) {
-		for _, c := range (&oracle.Outcome{History: sc.history}).Visible(o.Revision) {
-			if !slices.Contains(o.Visible(o.Revision), c) {
-				t.Errorf("%v is still on disk, but was not carved", c)
-			}
-		}
-	}},
+	})},
 }

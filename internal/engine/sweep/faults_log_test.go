@@ -10,7 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/fixtures"
 	"github.com/etcdrescue/etcdrescue/fixtures/oracle"
-	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -29,12 +29,12 @@ func (sc *staged) endLogAt(t *testing.T, at fixtures.Place) {
 }
 
 var logFaults = []fault{
-	{name: "a torn tail", base: session.MemberDB, damage: func(t *testing.T, sc *staged) { sc.tear(t).Part(0, 4096).Zero(t) }},
-	{name: "a cut tail", base: session.MemberDB, damage: func(t *testing.T, sc *staged) { sc.tear(t).Cut(t) }},
+	{name: "a torn tail", base: plan.MemberDB, damage: func(t *testing.T, sc *staged) { sc.tear(t).Part(0, 4096).Zero(t) }},
+	{name: "a cut tail", base: plan.MemberDB, damage: func(t *testing.T, sc *staged) { sc.tear(t).Cut(t) }},
 	{name: "a cut in an applied entry", losses: "end-unknown", damage: func(t *testing.T, sc *staged) {
 		sc.catchUp(t).endLogAt(t, sc.entry(t, "/tail/005").Middle(0))
 	}},
-	{name: "changed bytes in an applied entry", base: session.MemberDB, damage: func(t *testing.T, sc *staged) {
+	{name: "changed bytes in an applied entry", base: plan.MemberDB, damage: func(t *testing.T, sc *staged) {
 		sc.entry(t, "/new/080").Middle(9).Garble(t)
 	}},
 	{name: "a flipped bit in the tail", damage: func(t *testing.T, sc *staged) { sc.entry(t, "/tail/002").Middle(1).Flip(t) }},
@@ -45,12 +45,12 @@ var logFaults = []fault{
 	}, check: func(t *testing.T, sc *staged, o *oracle.Outcome) {
 		loss, hole := o.Losses[0], sc.entry(t, "/tail/004")
 		want := fmt.Sprint(hole.Index, sc.lastIndex(t), []string{"/old/007", "/tail/005", "/tail/last"}, 3, hole.Index+1)
-		if got := fmt.Sprint(loss.FirstIndex, loss.LastIndex, loss.Keys, len(loss.LeftOut), loss.LeftOut[0].Index); got != want ||
+		if got := fmt.Sprint(loss.FirstIndex, loss.LastIndex, slices.Concat(loss.Keys, loss.DoubtfulKeys), len(loss.LeftOut), loss.LeftOut[0].Index); got != want ||
 			!strings.Contains(loss.Message, fmt.Sprintf("%s at offset %d", filepath.Base(hole.Path), hole.Offset)) {
 			t.Errorf("got %s, want %s: %s", got, want, loss.Message)
 		}
-		if _, plan := sc.rebuild(t, false, sc.dir); plan.Losses[0].FirstRevision != sc.truth.Revision-3 {
-			t.Errorf("the plan has %+v", plan.Losses[0])
+		if _, public := sc.rebuild(t, false, sc.dir); public.Losses[0].FirstRevision != sc.truth.Revision-3 {
+			t.Errorf("the plan has %+v", public.Losses[0])
 		}
 	}},
 	{name: "changed bytes in the last entry", losses: "end-unknown", damage: func(t *testing.T, sc *staged) {
@@ -65,13 +65,13 @@ var logFaults = []fault{
 		}
 	}},
 	{name: "a missing segment of applied entries", damage: func(t *testing.T, sc *staged) { fixtures.Remove(t, fixtures.Segments(sc.dir)[1]) }},
-	{name: "a missing segment and db", losses: "entries-lost", base: session.WholeLog, damage: func(t *testing.T, sc *staged) {
+	{name: "a missing segment and db", losses: "entries-lost", base: plan.WholeLog, damage: func(t *testing.T, sc *staged) {
 		fixtures.Remove(t, fixtures.Segments(sc.dir)[1], sc.db())
 	}},
 	{name: "a commit index past the last entry", losses: "end-unknown entries-lost", damage: func(t *testing.T, sc *staged) {
 		fixtures.AppendState(t, sc.dir, wal.State{Term: 9, Commit: sc.lastIndex(t) + 3})
 	}},
-	{name: "no WAL", losses: "end-unknown", base: session.MemberDB, damage: func(t *testing.T, sc *staged) {
+	{name: "no WAL", losses: "end-unknown", base: plan.MemberDB, damage: func(t *testing.T, sc *staged) {
 		fixtures.Remove(t, filepath.Join(sc.dir, "member", "wal"))
 	}},
 }
@@ -87,7 +87,7 @@ var snapshotFaults = []fault{
 		}
 	}},
 	{name: "no snap files", damage: func(t *testing.T, sc *staged) { fixtures.Remove(t, fixtures.Snaps(sc.old(t).dir)...) }},
-	{name: "a snap.db that was never moved", base: session.ReceivedDB, damage: func(t *testing.T, sc *staged) {
+	{name: "a snap.db that was never moved", base: plan.ReceivedDB, damage: func(t *testing.T, sc *staged) {
 		received := filepath.Join(filepath.Dir(sc.db()), fmt.Sprintf("%016x.snap.db", sc.old(t).layout(t).Index))
 		fixtures.Check(t, os.Rename(sc.db(), received))
 		fixtures.CopyTo(t, sc.earlyDB, sc.db())

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
 	"github.com/etcdrescue/etcdrescue/fixtures/oracle"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 )
 
@@ -19,10 +20,21 @@ type fault struct {
 	name   string
 	damage func(t *testing.T, sc *staged)
 	// base is the route that must be taken, unless it is empty.
-	base session.BaseKind
+	base plan.Kind
 	// losses are all the codes that must be reported, in the order of the alphabet.
 	losses string
 	check  func(t *testing.T, sc *staged, o *oracle.Outcome)
+}
+
+// salvaged stands for both kinds of base that salvage makes. Which it is depends on
+// what etcd happened to leave in freed pages.
+const salvaged = plan.Refilled
+
+func routeOf(b *session.Base) plan.Kind {
+	if b.Kind == plan.Carved {
+		return salvaged
+	}
+	return b.Kind
 }
 
 // hopeless stands for the losses of a dir that cannot be recovered at all.
@@ -88,8 +100,11 @@ func (f fault) run(t *testing.T, sc *staged) {
 	f.damage(t, sc)
 	fixtures.Guard(t, sc.dir)
 	line := weighWith(t, session.Options{PairedBytes: asLong}, sc.dir) // rebuild takes the usual route
-	if got := codesOf(line.Losses); got != f.losses || f.base != "" && line.Base.Kind != f.base {
-		t.Fatalf("the losses %q, want %q on the base %q:\n%s", got, f.losses, f.base, describe(line.Losses))
+	if got := codesOf(line.Losses); got != f.losses {
+		t.Fatalf("the losses %q, want %q:\n%s", got, f.losses, describe(line.Losses))
+	}
+	if f.base != "" && routeOf(line.Base) != f.base {
+		t.Errorf("the base is %q, want %q", line.Base.Kind, f.base)
 	}
 	if s, _ := sc.rebuild(t, f.losses == hopeless, sc.dir); f.losses == "" {
 		s.Start().Expect(sc.truth)

@@ -132,7 +132,7 @@ func TestARefillTellsALiveLeaseFromOneThatNeverWas(t *testing.T) {
 		s.Put("/end", "of the db")
 	}, func(s *fixtures.Server) { s.Put("/tail", "x") })
 	for _, key := range []string{"/between/001", "/leased"} {
-		fault{base: session.Refilled, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+		fault{base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 			l.Records[slices.IndexFunc(l.Records, func(r fixtures.DBRecord) bool { return r.Key == key })].Part(0, 4).Garble(t)
 		})}.run(t, sc.clone(t))
 	}

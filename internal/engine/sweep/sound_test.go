@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
@@ -27,7 +28,7 @@ func expectSound(t *testing.T, s *fixtures.Server, story string) {
 	sc := (&staged{dir: s.Dir}).clone(t)
 	for {
 		line := weighWith(t, session.Options{Depth: session.Every, PairedBytes: asLong * int64(len(fixtures.Segments(sc.dir))%2)}, sc.dir)
-		own := line.Bases[slices.IndexFunc(line.Bases, func(b *session.Base) bool { return b.Kind == session.MemberDB })]
+		own := line.Bases[slices.IndexFunc(line.Bases, func(b *session.Base) bool { return b.Kind == plan.MemberDB })]
 		if len(line.Losses) > 0 || own.RejectReason != "" || len(own.Doubts) > 0 {
 			keep(t, sc.dir)
 			t.Fatalf("%s, from entry %d on: %s %v\n%s", story, line.Log.First(), own.RejectReason, own.Doubts, describe(line.Losses))

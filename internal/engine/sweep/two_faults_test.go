@@ -38,9 +38,10 @@ func TestADBWithoutAnIndexIsSearchedForNewerWrites(t *testing.T) {
 
 	fixtures.Repage(t, stale.catchUp(t).db(), 4096) // leaves no previous commit
 	stale.layout(t).Root.Zero(t)
-	loss := expectLosses(t, "db-newer", stale.dir).Losses[0]
-	if loss.FirstRevision != sound.truth.Revision-7 || loss.LastRevision != sound.truth.Revision || !slices.Contains(loss.Keys, "/tail/last") {
-		t.Errorf("%+v, but the last 8 revisions up to %d are left out", loss, sound.truth.Revision)
+	// The records lead on from the log, but nothing shows that the last revision is complete.
+	newer := lossOf(t, expectLosses(t, "db-newer index-unknown", stale.dir).Losses, "db-newer")
+	if newer.FirstRevision != sound.truth.Revision || newer.LastRevision != sound.truth.Revision || !slices.Equal(newer.Keys, []string{"/tail/last"}) {
+		t.Errorf("%+v, but only revision %d is left out", newer, sound.truth.Revision)
 	}
 }
 
@@ -49,7 +50,7 @@ func TestRotIsFoundBeforeAHoleInTheLog(t *testing.T) {
 	sound := stagePlain(t, cluster.V35)
 	for _, key := range []string{"/old/000", "/new/020", "/new/048", "/new/049", "/new/052"} {
 		t.Run(key[1:], func(t *testing.T) {
-			fault{base: session.Refilled, damage: func(t *testing.T, sc *staged) {
+			fault{base: salvaged, damage: func(t *testing.T, sc *staged) {
 				sc.entry(t, "/new/050").Middle(9).Garble(t)
 				sc.layout(t).Record(t, key).Middle(30).Garble(t)
 			}}.run(t, sound.clone(t))
