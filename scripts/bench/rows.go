@@ -54,7 +54,7 @@ func allRows(s settings) []row {
 		small[i].ratio, small[i].mebibytes = 0, 0
 	}
 	small[0].ratio = 1
-	return slices.Concat(everydayRows(commands{s, kubernetes}, pod), accidentRows(s), salvageRows(s), small, heavyTailRows(s))
+	return slices.Concat(everydayRows(commands{s, kubernetes}, pod), accidentRows(s), salvageRows(s), small, heavyTailRows(s), carveRows(s))
 }
 
 const pod = "/registry/pods/namespace-00/object-000000"
