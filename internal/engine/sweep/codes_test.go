@@ -170,7 +170,8 @@ var lossCases = []lossCase{
 	{code: loss.MarksLost, damage: func(f *forged) { f.zeroBucket(db.AlarmBucket) }},
 	{code: loss.BucketDiffers, old: enableAuth, damage: func(f *forged) {
 		// The log shows that the auth revision is too high, but not what it should be.
-		f.files.Applied = f.AddUser("ann")
+		f.AddUser("ann")
+		f.files.Applied = f.Delete("/old/003", "")
 		f.rewrite(0)
 		valueOf(f.t, f.layout(), db.AuthBucket, db.AuthRevisionKey).Middle(1).Flip(f.t)
 	}},
