@@ -108,7 +108,7 @@ func TestEveryCommandOnARunningMember(t *testing.T) {
 	s.Retry(func(context.Context) error { return hasFiles(fixtures.Snaps(s.Dir), 1) })
 	for i := range commandsOn("", "") {
 		tmp := t.TempDir()
-		args := append(commandsOn(s.Dir, filepath.Join(t.TempDir(), "out"))[i], "--tmp-dir", tmp)
+		args := slices.Concat(commandsOn(s.Dir, filepath.Join(t.TempDir(), "out"))[i], []string{"--tmp-dir", tmp})
 		if args[0] == "diff" {
 			args[2] = s.Backup()
 		}

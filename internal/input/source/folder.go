@@ -120,14 +120,17 @@ func search(ctx context.Context, root string) (*contents, error) {
 		if count++; count > MaxFiles {
 			return fmt.Errorf("it holds more than %d files; name the data dir itself", MaxFiles)
 		}
+		// Every ext4 disk has a lost+found, which only root can list.
+		if err != nil && filepath.Base(path) != "lost+found" {
+			found.denied = err
+		}
+		isListed := err == nil
 		switch {
 		case len(found.members) > MaxMembers:
 			return fmt.Errorf("it holds more than %d data dirs", MaxMembers)
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case filepath.Base(path) == "lost+found" && err != nil: // every ext4 disk has one, for root alone
-		case err != nil:
-			found.denied = err
+		case !isListed:
 		case entry.Name() == "__MACOSX":
 			return fs.SkipDir
 		case entry.IsDir() || entry.Type() == fs.ModeSymlink:
