@@ -11,6 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
@@ -33,7 +34,7 @@ func EmptyPlace(err error, named, usualPlaces []string) (string, bool) {
 		return "", true
 	case errors.Is(err, fs.ErrNotExist): // anywhere else, that is more likely a typing error
 		for _, path := range named {
-			isUsual := slices.ContainsFunc(usualPlaces, func(place string) bool { return source.Within(place, filepath.Clean(path)) })
+			isUsual := slices.ContainsFunc(usualPlaces, func(place string) bool { return disk.Within(place, filepath.Clean(path)) })
 			if isUsual && !exists(path) {
 				return path, true
 			}
@@ -47,34 +48,34 @@ func EmptyPlace(err error, named, usualPlaces []string) (string, bool) {
 type Disk struct{ Device, MountPoint string }
 
 // DiskOf finds the file system of a folder, which need not exist.
-func DiskOf(dir string) (disk Disk) {
-	resolved, err := source.Resolve(dir)
+func DiskOf(dir string) (found Disk) {
+	resolved, err := disk.Resolve(dir)
 	if err != nil || dir == "" {
-		return disk
+		return found
 	}
 	mounts, _ := mountinfo.GetMounts(nil) // without a table, the user names the device
 	for _, m := range mounts {
 		// A later mount hides an earlier one at the same place.
-		if source.Within(m.Mountpoint, resolved) && len(m.Mountpoint) >= len(disk.MountPoint) {
-			disk = Disk{m.Source, m.Mountpoint}
+		if disk.Within(m.Mountpoint, resolved) && len(m.Mountpoint) >= len(found.MountPoint) {
+			found = Disk{m.Source, m.Mountpoint}
 		}
 	}
-	if !strings.HasPrefix(disk.Device, "/dev/") {
+	if !strings.HasPrefix(found.Device, "/dev/") {
 		return Disk{}
 	}
-	return disk
+	return found
 }
 
 // FirstMinute is what to do about a data dir that was deleted from a disk. Its
 // blocks stay there until they are written again or discarded.
-func FirstMinute(disk Disk) Cure {
+func FirstMinute(on Disk) Cure {
 	stopWriting := Step{Text: "Stop all that writes to that disk: a new etcd, the kubelet, containers and logs. If you can, take a snapshot of the disk, or attach it to another machine."}
-	if disk.MountPoint != "" && disk.MountPoint != "/" {
-		stopWriting.Commands = []string{text.Command("mount", "-o", "remount,ro", disk.MountPoint)}
+	if on.MountPoint != "" && on.MountPoint != "/" {
+		stopWriting.Commands = []string{text.Command("mount", "-o", "remount,ro", on.MountPoint)}
 	}
 	device := "<device>"
-	if disk.Device != "" {
-		device = text.Command(disk.Device)
+	if on.Device != "" {
+		device = text.Command(on.Device)
 	}
 	return Cure{
 		Kind: ProtectDisk,

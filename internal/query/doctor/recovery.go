@@ -16,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/input/distro"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
+	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 )
 
 // usualBump is the one that the manuals of etcd and Kubernetes advise for a restore.
@@ -71,8 +72,7 @@ func recoveryOf(ctx context.Context, t *session.View, patients []patient, o Opti
 	}
 	members, _ := t.Members.At(t.LastKnownIndex)
 	r.endsEarly = t.End < t.LastKnownIndex
-	hasNoLogEnd := t.Log.Last() < t.End
-	r.mayGoBack = len(t.Losses) > 0 || r.endsEarly || hasNoLogEnd || len(members.Voters()) > 1
+	r.mayGoBack = t.MayGoBack()
 	r.candidates = oldIdentity(patients, members.Roster).Candidates("")
 	for _, alarm := range t.Alarms() {
 		r.overQuota = r.overQuota || alarm.Type == noSpaceAlarm
@@ -110,7 +110,7 @@ func oldIdentity(patients []patient, roster cluster.Roster) plan.OldIdentity {
 // outputBeside names a folder next to the source, and so on its disk.
 func outputBeside(s *evidence.Source) string {
 	top := cmp.Or(s.Dir, s.Member, s.WALDir)
-	if source.Within(s.Root, top) {
+	if disk.Within(s.Root, top) {
 		top = s.Root
 	}
 	if s.Unpacked || s.File != "" || top == filepath.Dir(top) {
