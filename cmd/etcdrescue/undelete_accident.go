@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
@@ -75,8 +76,8 @@ func (a *app) undoAccident(ctx context.Context, accident *undelete.Accident, f *
 	summary := accident.Summarize(result.Outcomes, result.Volumes)
 	printErr := a.printSummary(summary, "PUT BACK")
 	gaps := a.explainSummary(accident, summary)
-	conclusion := fmt.Sprintf("Put back %d of %s; %d existed already.",
-		summary.Count(cascade.Put), text.Count(len(summary.Objects), "object"), summary.Count(cascade.Exists)+summary.Count(cascade.Remade))
+	put, existed := int64(summary.Count(cascade.Put)), int64(summary.Count(cascade.Exists)+summary.Count(cascade.Remade))
+	conclusion := fmt.Sprintf("Put back %s of %s; %s existed already.", humanize.Comma(put), text.Count(len(summary.Objects), "object"), humanize.Comma(existed))
 	if err := cmp.Or(err, refusalsOf(result)); err != nil {
 		a.say(conclusion + " It is safe to run this again.")
 		return err

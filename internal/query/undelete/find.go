@@ -96,7 +96,8 @@ func (p *past) deletedKey(ctx context.Context, name keys.Name) (*Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch last := len(changes) - 1; {
+	last := len(changes) - 1
+	switch {
 	case last >= 0 && changes[last].isDeletion():
 		k.DeletedAt, k.DeletedIndex, k.DeletedBy = changes[last].revision, changes[last].index, changes[last].op
 	case p.view.Base == nil: // nothing shows that it is absent
@@ -105,8 +106,9 @@ func (p *past) deletedKey(ctx context.Context, name keys.Name) (*Key, error) {
 		k.Certainty = Possible
 	}
 	copies := p.copies[name]
+	hasDeletionCopy := len(copies) > 0 && copies[0].Deleted && copies[0].Main > k.Revision
 	isPlaced := k.Revision > 0 || k.Origin == "" // so that the deletion is known to be the later one
-	if k.DeletedAt == 0 && isPlaced && len(copies) > 0 && copies[0].Deleted && copies[0].Main > k.Revision {
+	if k.DeletedAt == 0 && isPlaced && hasDeletionCopy {
 		k.DeletedAt = copies[0].Main
 	}
 	p.allowForDamage(&k)

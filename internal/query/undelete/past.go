@@ -102,8 +102,7 @@ func (p *past) scanStore(ctx context.Context, selects func(key []byte) bool, add
 // readAll reads the longest history that the sources give, the log before it, and
 // the pages of every db.
 func (p *past) readAll(ctx context.Context, selection keys.Selection) (err error) {
-	newest := p.view
-	p.view = fromOldestBase(newest)
+	p.view = keys.FromOldestDB(p.view)
 	p.history, err = keys.ReadHistory(ctx, p.view, selection)
 	if err != nil {
 		return err
@@ -120,22 +119,11 @@ func (p *past) readAll(ctx context.Context, selection keys.Selection) (err error
 	return p.readCopies(ctx, selection)
 }
 
-// fromOldestBase returns the view on the base that has the most history and that
-// the log still leads from. Replay does not compact.
-func fromOldestBase(view *session.View) *session.View {
-	oldest := *view
-	for _, b := range view.Bases {
-		isUsable := b.File != nil && b.Store != nil && b.RejectReason == "" && len(b.Doubts) == 0
-		if isUsable && b.Index <= view.End && b.Reach >= view.End && b.Store.Compacted < oldest.Base.Store.Compacted {
-			oldest.Base = b
-		}
-	}
-	return &oldest
-}
-
+// appendChange adds one of a History's changes to those of its key.
 func appendChange(earlier []change, c *keys.Change, at, compacted int64) []change {
 	next := change{at: at, revision: c.Revision, index: c.Index, op: c.Op}
-	switch last := len(earlier) - 1; {
+	last := len(earlier) - 1
+	switch {
 	case c.KeepsValue:
 		for _, before := range earlier {
 			if !before.isDeletion() {
