@@ -50,7 +50,7 @@ func TestCarveFromRealFileSystems(t *testing.T) {
 
 			carved := execute(t, "carve", disk, "--out", t.TempDir(), "-w", "json").exits(exitDone).omits("mounted")
 			server.Dir = filepath.Join(t.TempDir(), "new")
-			execute(t, "recover", decodeJSON[carvedDirs](carved).Dirs[0].Path, "--out", server.Dir, "--accept-loss=end-unknown,db-carved").exits(exitDone)
+			execute(t, "recover", decodeJSON[carvedDirs](carved).Dirs[0].Path, "--out", server.Dir, "--accept-loss=end-unknown,db-carved,leases-lost,tail-uncertain").exits(exitDone)
 			server.Start().Expect(truth)
 		})
 	}

@@ -70,17 +70,25 @@ func carvedLoss(file string, doubt carve.Doubt) loss.Loss {
 	for _, key := range doubt.Keys {
 		l.DoubtfulKeys = append(l.DoubtfulKeys, text.Scrub(key))
 	}
+	stalePages := func(content string) string {
+		return fmt.Sprintf("the carved %s has %s of %s that may come from an older copy of the db", file, text.Count(doubt.Count, "page"), content)
+	}
 	switch doubt.Kind {
 	case carve.UncheckedValues:
 		l.Message = fmt.Sprintf("the carved %s has %s that no log or second copy confirms. Another file may have overwritten a part of such a value",
 			file, text.Count(doubt.Count, "large value"))
 	case carve.UnprovedLeaves:
-		l.Message = fmt.Sprintf("the carved %s has %s of keys that may come from an older copy of the db", file, text.Count(doubt.Count, "page"))
+		l.Message = stalePages("keys")
 		l.Unnamed = "An older page may lack keys, and those cannot be named."
+	case carve.UnprovedLeases:
+		l.Code, l.Message = loss.LeasesLost, stalePages("leases")
+		l.Unnamed = "The leases may be those of an earlier moment."
+	case carve.UnprovedAuth:
+		l.Code, l.Message = loss.AuthUncertain, stalePages("users and roles")
+		l.Unnamed = "The users and roles may be those of an earlier moment."
 	default:
-		l.Message = fmt.Sprintf("the carved %s has %s of leases, users, roles or members that may come from an older copy of the db",
-			file, text.Count(doubt.Count, "page"))
-		l.Unnamed = "Leases, users and roles may be those of an earlier moment."
+		l.Message = stalePages("metadata")
+		l.Unnamed = "Leases, alarms, users and roles may be those of another moment."
 	}
 	if doubt.KeysCut {
 		l.Unnamed = "The carved db has more doubtful keys than are named, and it may lack others."

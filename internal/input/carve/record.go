@@ -46,7 +46,10 @@ const (
 	UncheckedValues DoubtKind = "unchecked-values"
 	// UnprovedLeaves fit the tree, but may be from an older copy of the db.
 	UnprovedLeaves DoubtKind = "unproved-leaves"
-	// UnprovedBuckets is the same for the pages of leases, users, roles and members.
+	// UnprovedLeases and UnprovedAuth are the same for the pages of leases, and of users and roles.
+	UnprovedLeases DoubtKind = "unproved-leases"
+	UnprovedAuth   DoubtKind = "unproved-auth"
+	// UnprovedBuckets is the same for the list of buckets, and for any other bucket.
 	UnprovedBuckets DoubtKind = "unproved-buckets"
 )
 

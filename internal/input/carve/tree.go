@@ -29,6 +29,7 @@ type tree struct {
 
 	branches []node // parents first, and otherwise in order of their keys
 	small    []place
+	bucketOf map[address]string  // for the small pages below the list of buckets
 	chosen   map[address]*choice // among the versions of a branch
 
 	leafCount, lostCount int
@@ -89,7 +90,7 @@ func (c *catalog) plant(r root, log *memberLog, isExcluded func(extentID) bool) 
 func (c *catalog) newTree(pageSize int64, log *memberLog, isExcluded func(extentID) bool) *tree {
 	return &tree{
 		pageReader: pageReader{catalog: c, window: window{image: c.image}, pageSize: pageSize}, log: log, isExcluded: isExcluded,
-		chosen: map[address]*choice{}, tallies: map[extentID]*tally{}, owned: map[extentID]bool{}, lost: map[address]bool{},
+		chosen: map[address]*choice{}, tallies: map[extentID]*tally{}, owned: map[extentID]bool{}, lost: map[address]bool{}, bucketOf: map[address]string{},
 	}
 }
 
@@ -285,6 +286,9 @@ func (t *tree) findSmallBucket(bucket db.Element) {
 		pages, ok := t.readSmall(start, start, func(p *page, i int) bool { return fitsBucket(string(bucket.Key), p.dbElement(i)) })
 		if ok {
 			t.small = append(t.small, pages...)
+			for _, p := range pages {
+				t.bucketOf[p.address] = string(bucket.Key)
+			}
 			return
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"maps"
 	"math"
 	"os"
 	"slices"
@@ -33,18 +34,15 @@ type dbWriter struct {
 	opened   []*valueCheck
 	values   doubtList
 	unproved doubtList
-	buckets  doubtList
+	// buckets counts the unproved pages outside the bucket "key".
+	buckets map[DoubtKind]int
 }
 
 // write puts the tree's pages first, and then the free pages that lay among them.
 // Those hold old revisions, and whatever a lost branch led to.
 func (w *dbWriter) write(ctx context.Context, loose map[extentID]bool) error {
 	w.out, w.lostIDs = bufio.NewWriterSize(io.NewOffsetWriter(w.file, 0), chunkSize), map[pageID]bool{}
-	for _, at := range w.small {
-		if p := w.copyPage(at, db.Revision{}); p != nil && !w.provesSmall(p) {
-			w.buckets.Count++
-		}
-	}
+	w.writeSmall()
 	for _, n := range w.branches {
 		w.copyPage(n.place, n.high)
 	}
@@ -60,6 +58,24 @@ func (w *dbWriter) write(ctx context.Context, loose map[extentID]bool) error {
 		w.writeAt(head, 0)
 	}
 	return cmp.Or(ctx.Err(), w.err, w.out.Flush())
+}
+
+func (w *dbWriter) writeSmall() {
+	w.buckets = map[DoubtKind]int{}
+	for _, at := range w.small {
+		if p := w.copyPage(at, db.Revision{}); p == nil || w.provesSmall(p) {
+			continue
+		}
+		switch w.bucketOf[at.address] {
+		case db.MembersBucket, db.RemovedBucket: // a recovery writes them anew
+		case db.LeaseBucket:
+			w.buckets[UnprovedLeases]++
+		case db.UsersBucket, db.RolesBucket:
+			w.buckets[UnprovedAuth]++
+		default:
+			w.buckets[UnprovedBuckets]++
+		}
+	}
 }
 
 func (w *dbWriter) writeAt(data []byte, offset int64) {
@@ -255,6 +271,8 @@ func (w *dbWriter) record(name string) DBRecord {
 	r := DBRecord{Name: name, Index: w.root.index, Pages: w.pages, LostPages: w.lostCount}
 	r.Doubts = w.values.appendTo(r.Doubts, UncheckedValues)
 	r.Doubts = w.unproved.appendTo(r.Doubts, UnprovedLeaves)
-	r.Doubts = w.buckets.appendTo(r.Doubts, UnprovedBuckets)
+	for _, kind := range slices.Sorted(maps.Keys(w.buckets)) {
+		r.Doubts = append(r.Doubts, Doubt{Kind: kind, Count: w.buckets[kind]})
+	}
 	return r
 }
