@@ -4,7 +4,7 @@
 // TestSweep is steered by the environment:
 //
 //	SWEEP_TRIALS  how many trials to run
-//	SWEEP_SEED    which scenes to use
+//	SWEEP_SEED    which scenes to use; with 0, the first four are the packed ones
 //	SWEEP_KINDS   a pattern for the kinds of fault to run
 //	SWEEP_ONLY    one trial to run, as SCENE/TRIAL
 //	SWEEP_KEEP    a folder for the dirs of the trials that fail, or of SWEEP_ONLY
@@ -39,9 +39,6 @@ func pattern(t *testing.T, name, fallback string) *regexp.Regexp {
 
 // TestSweep lets a disaster strike an old cluster, many times over. Package oracle has the rule.
 func TestSweep(t *testing.T) {
-	if os.Getenv("SWEEP_TRIALS") == "" && os.Getenv("SWEEP_ONLY") == "" {
-		t.Skip("set SWEEP_TRIALS to run the sweep")
-	}
 	t.Parallel()
 	if only := os.Getenv("SWEEP_ONLY"); only != "" {
 		runOnly(t, only)
@@ -49,9 +46,13 @@ func TestSweep(t *testing.T) {
 	}
 	// A long sweep has every shape on every release line, and a short one has each once.
 	const scenesPerSeed, trialsPerScene = 16, 250
-	trials := setting(t, "SWEEP_TRIALS", 400)
+	trials := 400
+	if testing.Short() {
+		trials = 100
+	}
+	trials = setting(t, "SWEEP_TRIALS", trials)
 	scenes := min(max(trials/trialsPerScene/4*4, 4), scenesPerSeed)
-	firstSeed := setting(t, "SWEEP_SEED", 1) * scenesPerSeed
+	firstSeed := setting(t, "SWEEP_SEED", 0) * scenesPerSeed
 	counts := &tally{}
 	t.Cleanup(func() {
 		if testing.Verbose() || t.Failed() {
@@ -75,7 +76,7 @@ func sweepScene(t *testing.T, o *oracle.Oracle, trials int, counts *tally) {
 		}
 		tr := newTrial(o, number)
 		// Adding the seed makes the scenes start different kinds of fault.
-		tr.isServed = serveEvery > 0 && (number+int(o.Seed)*7)%serveEvery == 0
+		tr.isServed = serveEvery > 0 && !testing.Short() && (number+int(o.Seed)*7)%serveEvery == 0
 		tr.run(t)
 		counts.add(tr)
 		for _, r := range tr.results {
