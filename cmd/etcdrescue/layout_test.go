@@ -13,45 +13,191 @@ import (
 
 const module = "github.com/etcdrescue/etcdrescue/"
 
-// layerOf gives a package's height. A package imports only from its own layer and below.
-func layerOf(path string) int {
-	switch name := strings.TrimPrefix(path, module); {
-	case name == "cluster" || name == "internal/wire":
-		return 0
-	case name == "wal" || strings.HasPrefix(name, "snap"):
-		return 1
-	case strings.HasPrefix(name, "internal/"):
-		return 2
-	case name == "recover":
-		return 3
-	default:
-		return 4
-	}
+// readers are the public packages that read etcd's files.
+const readers = "cluster wal snap snap/db "
+
+// common is what every package from input/ on may import: the readers, the plumbing, etcd's rules and Kubernetes' key paths.
+const common = readers + "sys/ etcd/ kube "
+
+// layout lists every package with what it may import from this module. The prefix "internal/" is left out, and a name
+// that ends in a slash stands for a whole folder. A package imports only from the lines above its own.
+var layout = []struct{ name, mayImport string }{
+	{"sys/boltfile", ""},
+	{"sys/panics", ""},
+	{"sys/progress", ""},
+	{"sys/readat", ""},
+	{"sys/scratch", ""},
+	{"sys/text", ""},
+	{"sys/wire", ""},
+	{"sys/disk", "sys/text"},
+
+	// These two are below the readers, so that wal shares etcd's torn-write test and any package can know a key's path.
+	{"etcd/torn", "sys/"},
+	{"kube", ""},
+
+	{"cluster", ""},
+	{"wal", "sys/ cluster etcd/torn"},
+	{"snap", "sys/ cluster"},
+	{"snap/db", "sys/ cluster"},
+
+	{"etcd/quiet", ""},
+	{"etcd/release", "cluster"},
+	{"etcd/kvhash", readers},
+	{"etcd/request", readers + "sys/"},
+	{"etcd/boot", readers + "etcd/release"},
+	{"etcd/membership", readers + "sys/ etcd/release"},
+	{"etcd/journal", readers + "etcd/request"},
+	{"etcd/v2", readers + "etcd/membership"},
+
+	{"input/source", common},
+	{"input/image", common},
+	{"input/quorum", common},
+	{"input/distro", common + "input/source"},
+	{"input/live", common + "input/source"},
+	{"input/evidence", common + "input/source input/live"},
+	{"input/backups", common + "input/source input/evidence"},
+	{"input/carve", common + "input/image"},
+
+	// The session dates backups and cuts, so the clock is below the engine.
+	{"kube/clock", common},
+
+	{"engine/loss", common},
+	{"engine/store", common},
+	{"engine/raftlog", common + "input/evidence"},
+	{"engine/replay", common + "engine/raftlog engine/store"},
+	{"engine/match", common + "engine/raftlog engine/store"},
+	{"engine/rewind", common + "engine/raftlog engine/store engine/match"},
+	{"engine/verify", common + "input/evidence engine/raftlog engine/store engine/replay engine/match engine/rewind"},
+	{"engine/salvage", common + "input/evidence engine/loss engine/raftlog engine/store engine/replay engine/match engine/rewind engine/verify"},
+	{"engine/plan", common + "engine/loss engine/raftlog engine/verify"},
+	{"engine/session", common + "input/ engine/ kube/clock"},
+	{"engine/sweep", ""},
+
+	{"kube/cascade", common},
+	{"kube/encryption", common},
+	{"kube/readable", common},
+	{"kube/revisions", common},
+	{"kube/objects", common + "kube/encryption"},
+	{"kube/times", common + "engine/store engine/replay engine/session kube/clock kube/revisions"},
+
+	{"query/du", common + "input/evidence engine/session"},
+	{"query/keys", common + "engine/store engine/replay engine/session kube/clock kube/revisions kube/times"},
+	{"query/keys/edits", common + "kube/encryption kube/objects query/keys"},
+	{"query/inspect", common + "input/ engine/store engine/replay engine/session"},
+	{"query/diff", common + "input/ engine/store engine/replay engine/session query/keys"},
+	{"query/snapdump", common + "input/ query/keys"},
+	{"query/waldump", common + "input/ engine/session kube/clock query/du query/keys"},
+	{"query/undelete", common + "input/ engine/store engine/session kube/ query/keys"},
+	{"query/doctor", common + "input/ engine/loss engine/verify engine/plan engine/session kube/ query/du query/diff"},
+
+	{"output/steps", common + "input/distro"},
+	{"output/cluster", common + "kube/cascade"},
+	{"output/datadir", common + "input/ engine/store engine/replay"},
+	{"output/swap", common + "input/ engine/plan"},
+	{"output/redact", common + "input/ engine/session"},
+	{"output/report", common + "input/ engine/session query/"},
+
+	{"recover", common + "input/ engine/loss engine/store engine/replay engine/plan engine/session kube/clock kube/times query/doctor " +
+		"output/steps output/datadir output/swap"},
+	{"cmd/etcdrescue", common + "input/ engine/session kube/ query/ output/cluster output/redact output/report recover"},
+
+	{"fixtures", readers + "sys/"},
+	{"fixtures/forge", readers + "fixtures"},
+	{"fixtures/kubetest", ""},
+	{"fixtures/scene", readers + "fixtures"},
+	{"fixtures/oracle", readers + "sys/ engine/loss engine/session fixtures/scene"},
+	{"scripts/bench", ""},
+	{"scripts/bench/fill", ""},
+	{"scripts/bench/readall", ""},
+	{"scripts/bench/scandisk", "sys/ input/"},
 }
 
-func TestImportsRunDownward(t *testing.T) {
-	t.Parallel()
-	list := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
+// shortName gives the name that layout uses for a package of this module.
+func shortName(path string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(path, module), "internal/")
+}
+
+// listPackages maps the short name of each package to one of its lists in "go list": Imports, or Deps.
+func listPackages(t *testing.T, field string) map[string][]string {
+	t.Helper()
+	list := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.ImportPath}} {{join ."+field+` " "}}`, "./...")
 	list.Dir = fixtures.Root()
 	output, err := list.Output()
 	fixtures.Check(t, err)
-	public := []string{"cluster", "wal", "snap", "snap/db", "recover"}
-	seen := 0
+	packages := map[string][]string{}
 	for line := range strings.Lines(string(output)) {
 		paths := strings.Fields(line)
-		isPublic := slices.Contains(public, strings.TrimPrefix(paths[0], module))
-		if isPublic {
-			seen++
+		packages[shortName(paths[0])] = paths[1:]
+	}
+	return packages
+}
+
+func isAllowed(mayImport, name string) bool {
+	return slices.ContainsFunc(strings.Fields(mayImport), func(entry string) bool {
+		isFolder := strings.HasSuffix(entry, "/")
+		return entry == name || isFolder && strings.HasPrefix(name, entry)
+	})
+}
+
+func TestImportsFollowTheLayout(t *testing.T) {
+	t.Parallel()
+	imports := listPackages(t, "Imports")
+	isAbove := map[string]bool{}
+	for _, line := range layout {
+		paths, exists := imports[line.name]
+		if !exists {
+			t.Errorf("the layout lists %s, which does not exist", line.name)
 		}
-		for _, dep := range paths[1:] {
-			if strings.HasPrefix(dep, module) && layerOf(dep) > layerOf(paths[0]) ||
-				isPublic && (strings.HasPrefix(dep, "k8s.io/api") || strings.Contains(dep, "cobra")) {
-				t.Errorf("%s depends on %s", paths[0], dep)
+		for _, path := range paths {
+			if !strings.HasPrefix(path, module) {
+				continue
+			}
+			switch imported := shortName(path); {
+			case !isAllowed(line.mayImport, imported):
+				t.Errorf("%s may not import %s", line.name, imported)
+			case !isAbove[imported]:
+				t.Errorf("%s imports %s, which is not above it in the layout", line.name, imported)
 			}
 		}
+		isAbove[line.name] = true
 	}
-	if seen != len(public) {
-		t.Errorf("saw %d of the public packages", seen)
+	for name := range imports {
+		if !isAbove[name] {
+			t.Errorf("the layout does not list %s", name)
+		}
+	}
+}
+
+func isKubernetesAPI(path string) bool { return strings.HasPrefix(path, "k8s.io/api/") }
+
+// The API types are large, and tie their importer to one release of Kubernetes. The benchmark's filler is no part of the binary.
+func TestOnlyOnePackageImportsTheKubernetesAPI(t *testing.T) {
+	t.Parallel()
+	var importers []string
+	for name, paths := range listPackages(t, "Imports") {
+		if slices.ContainsFunc(paths, isKubernetesAPI) && name != "scripts/bench/fill" {
+			importers = append(importers, name)
+		}
+	}
+	if !slices.Equal(importers, []string{"kube/objects"}) {
+		t.Errorf("k8s.io/api is imported by %q, want only kube/objects", importers)
+	}
+}
+
+// A program that embeds the library, such as k3s, has its own versions of Kubernetes and its own flags.
+func TestPublicPackagesReachNeitherKubernetesNorCobra(t *testing.T) {
+	t.Parallel()
+	dependencies := listPackages(t, "Deps")
+	for _, name := range strings.Fields(readers + "recover") {
+		if len(dependencies[name]) == 0 {
+			t.Errorf("found no dependencies of %s", name)
+		}
+		for _, path := range dependencies[name] {
+			// The prefix also covers k8s.io/apimachinery and k8s.io/apiserver.
+			if strings.HasPrefix(path, "k8s.io/api") || strings.Contains(path, "cobra") {
+				t.Errorf("%s depends on %s", name, path)
+			}
+		}
 	}
 }
 
