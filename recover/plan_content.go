@@ -40,18 +40,24 @@ func (w *work) planContent(state *replay.Result, isOffline, isSnapshot bool) {
 func (w *work) dataAt(index uint64, s *store.Store) datadir.Data {
 	t := w.cut
 	index = max(index, 1) // etcd hangs on a snapshot at index 0, and entry 1 only adds a member
+	marked := *s
+	marked.Swept = max(s.Swept, sweptByEtcd(t.Base))
 	return datadir.Data{
-		Store: s, Swept: isSwept(t.Base) && s.Compacted == t.Base.Store.Compacted,
+		Store: &marked,
 		Index: index, Term: cmp.Or(t.Log.TermAt(index), t.Log.TermAt(index+1), w.member.CurrentTerm),
 		Version: t.Version,
 	}
 }
 
-// isSwept reports whether the base holds no record that its compaction removes.
-func isSwept(base *session.Base) bool {
+// sweptByEtcd returns the revision of the compaction that etcd has finished in the
+// base, or zero. Salvage says for itself how far its records are swept.
+func sweptByEtcd(base *session.Base) int64 {
 	stated := base.Store.Buckets.State()
 	isSalvaged := base.Kind == session.Carved || base.Kind == session.Refilled
-	return !isSalvaged && !stated.CompactionPending && stated.Compacted == base.Store.Compacted
+	if isSalvaged || stated.CompactionPending {
+		return 0
+	}
+	return stated.Compacted
 }
 
 // highestTerm looks at every source, so that the term never goes down.

@@ -28,8 +28,6 @@ import (
 // Data is what goes into a db.
 type Data struct {
 	Store *store.Store
-	// Swept means that Store holds no record that its compaction removes.
-	Swept bool
 	// Index is the last entry that Store has applied, and Term that entry's. Neither is zero.
 	Index, Term uint64
 	// Roster replaces the members in Store. If it has none, those stay.

@@ -36,16 +36,9 @@ func (d Data) writeDB(ctx context.Context, path string) (Digest, error) {
 	return records, errors.Join(err, file.Close())
 }
 
-func (d Data) sweep(ctx context.Context) (*store.Store, error) {
-	if d.Swept || d.Store.Compacted == 0 {
-		return d.Store, nil
-	}
-	return d.Store.Sweep(ctx)
-}
-
 // loadDB writes the data to an empty file, with its compaction finished.
 func (d Data) loadDB(ctx context.Context, file *os.File) (records Digest, err error) {
-	swept, err := d.sweep(ctx)
+	swept, err := d.Store.Sweep(ctx)
 	if err != nil {
 		return records, err
 	}

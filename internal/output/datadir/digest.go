@@ -51,7 +51,7 @@ func DigestOf(ctx context.Context, s *store.Store) (d Digest, err error) {
 // file, how far a compaction has got, and password hashes, which 3.4 salts anew on
 // each. It must stay the same in every release, since cluster IDs follow from it.
 func (d Data) Fingerprint(ctx context.Context) ([]byte, error) {
-	swept, err := d.sweep(ctx)
+	swept, err := d.Store.Sweep(ctx)
 	if err != nil {
 		return nil, err
 	}
