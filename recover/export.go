@@ -36,7 +36,7 @@ func (e *Evidence) export(ctx context.Context, file string, options Options) (*R
 	if w.timeline.HasUserV2() {
 		p.warn("a snapshot holds no v2 keys; use recover to keep them")
 	}
-	p.Warnings = append(p.Warnings, p.distributionWarnings(p.mayGoBack(), true)...)
+	p.Warnings = append(p.Warnings, p.distributionWarnings(w.cut.MayGoBack(), true)...)
 	record := p.newRecord(out)
 	record.NextSteps = p.exportSteps(out)
 

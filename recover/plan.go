@@ -60,7 +60,7 @@ func (e *Evidence) Plan(ctx context.Context, options Options) (*Plan, error) {
 		if err := p.planIdentity(ctx); err != nil {
 			return nil, errors.Join(p.Refusal(), err) // say both at once
 		}
-		p.Warnings = append(p.Warnings, p.distributionWarnings(p.mayGoBack(), false)...)
+		p.Warnings = append(p.Warnings, p.distributionWarnings(p.work.cut.MayGoBack(), false)...)
 		return p, nil
 	})
 }
@@ -252,16 +252,6 @@ func (p *Plan) warnAboutReleases(state *replay.Result) {
 	if release.IsTooOld(p.Version) {
 		p.warn("etcd %s wrote this, and only 3.4 to 3.7 are tested; start 3.4 on the result", p.Version)
 	}
-}
-
-// mayGoBack reports whether a client may have seen a later revision than the result's.
-func (p *Plan) mayGoBack() bool {
-	t := p.work.cut
-	members, _ := t.Members.At(t.LastKnownIndex)
-	isCut := t.End < t.LastKnownIndex || t.Base.Kind == session.Rewound
-	endsInBackup := t.Log.Last() < t.End
-	othersMayBeAhead := len(members.Voters()) > 1
-	return len(p.Losses) > 0 || isCut || endsInBackup || othersMayBeAhead
 }
 
 func rankSources(sources []*evidence.Source) (ranked []Source) {

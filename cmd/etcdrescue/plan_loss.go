@@ -76,7 +76,9 @@ func lossSection(losses []etcdrecover.Loss, rank priority) section {
 		tag = fmt.Sprintf("%s, the first of %d", code, len(losses))
 	}
 	s := sectionOf("LOSS", rank, fmt.Sprintf("%s (%s)", clip(first.Message, 5), tag))
-	if first.FirstRevision > 0 && first.LastRevision == 0 {
+	// For other codes, an open range is what may be wrong, and the message says so.
+	endsTheHistory := code == etcdrecover.LossEntriesLost || code == etcdrecover.LossEndUnknown
+	if endsTheHistory && first.FirstRevision > 0 && first.LastRevision == 0 {
 		s.add(example, fmt.Sprintf("any revision from %d on is lost", first.FirstRevision))
 	}
 
