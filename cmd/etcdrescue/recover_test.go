@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -72,7 +73,7 @@ func TestLossIsRefusedAndListed(t *testing.T) {
 	}
 	for _, command := range []string{"recover", "export"} {
 		refusal := decodeJSON[preview](execute(t, command, s.Dir, "--out", out, "-w", "json").exits(exitLoss))
-		if !refusal.Refused || len(refusal.Losses) != 1 || refusal.Losses[0].Keys[0] != "after" {
+		if !refusal.Refused || len(refusal.Losses) != 1 || !slices.Equal(refusal.Losses[0].DoubtfulKeys, []string{"after"}) {
 			t.Errorf("%s: %+v", command, refusal)
 		}
 	}
