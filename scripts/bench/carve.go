@@ -16,9 +16,9 @@ func carveRows(s settings) []row {
 	c := commands{s, diskImage}
 	read := &contender{name: "dd", needs: diskImage, command: []string{"dd", "if=" + diskImage.path(s), "of=/dev/null", "bs=1048576"}}
 	scan := &contender{name: "carve, the scan alone", needs: diskImage, command: []string{helper("scandisk"), diskImage.path(s)}}
-	const leastShareOfSpeed = 0.7
+	const mostTime = 1.42 // 70% of the speed of reading
 	return []row{
-		{diskImage, scan, read, 1 / leastShareOfSpeed, 256},
+		{diskImage, scan, read, mostTime, 256},
 		{diskImage, c.ours("carve", "carve", "--out", c.out()), read, 0, 256},
 	}
 }

@@ -18,8 +18,9 @@ import (
 // chunkSize stays in a core's cache between the read and the search.
 const chunkSize = 512 << 10
 
-// scanner hands out the image in chunks. One worker reads at a time, so the disk
-// sees one sequential reader, while the others search what they have read.
+// scanner hands out the image in chunks. One worker reads a device at a time, so the
+// disk sees one sequential reader, while the others search what they have read. A
+// file is often in the page cache, where copying is the cost, so all read it at once.
 type scanner struct {
 	catalog *catalog
 	stage   *progress.Stage
@@ -48,9 +49,12 @@ func scan(ctx context.Context, c *catalog) error {
 func (s *scanner) work(ctx context.Context) error {
 	k := chunk{image: s.catalog.image, data: make([]byte, chunkSize), expected: map[int]uint32{}}
 	for ctx.Err() == nil {
-		turn, done := s.read(&k)
+		turn, done := s.next(&k)
 		if len(k.data) == 0 {
 			return nil
+		}
+		if !k.image.IsDevice() {
+			k.image.Read(k.data, k.offset)
 		}
 		k.search()
 		select {
@@ -67,8 +71,9 @@ func (s *scanner) work(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// read fills k with the next chunk. Its finds may enter the catalog once turn is closed.
-func (s *scanner) read(k *chunk) (turn, done chan struct{}) {
+// next makes k the next chunk, and reads it if it is a device's. Its finds may enter
+// the catalog once turn is closed.
+func (s *scanner) next(k *chunk) (turn, done chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stretch.Length == 0 {
@@ -78,7 +83,9 @@ func (s *scanner) read(k *chunk) (turn, done chan struct{}) {
 	}
 	length := min(s.stretch.Length, chunkSize)
 	k.offset, k.data = s.stretch.Offset, k.data[:roundUp(length, sectorSize)]
-	k.image.Read(k.data, k.offset)
+	if k.image.IsDevice() {
+		k.image.Read(k.data, k.offset)
+	}
 	s.stretch = image.Range{Offset: k.offset + length, Length: s.stretch.Length - length}
 	s.stage.Add(length)
 	turn, s.turn = s.turn, make(chan struct{})

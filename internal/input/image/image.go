@@ -99,6 +99,9 @@ func open(name string) (*Image, error) {
 
 func isBlockDevice(info fs.FileInfo) bool { return info.Mode().Type() == fs.ModeDevice }
 
+// IsDevice reports whether the image is a block device, and no file.
+func (m *Image) IsDevice() bool { return m.info != nil && isBlockDevice(m.info) }
+
 // Close closes the image. It was only read, so no error matters.
 func (m *Image) Close() {
 	if m.file != nil {
