@@ -152,7 +152,7 @@ func (tr *trial) pastIndex(got *oracle.Outcome) uint64 {
 	if got.Revision < tr.StateAt(last).Revision {
 		last = tr.IndexOf(got.Revision)
 	}
-	first := min(tr.IndexOf(max(tr.holdings.Mark(), 2)), last)
+	first := min(tr.IndexOf(max(tr.holdings.Mark(), min(got.Compacted, got.Revision), 2)), last)
 	return first + tr.random.Uint64N(last-first+1)
 }
 
@@ -167,7 +167,7 @@ func (tr *trial) goBackToRevision(t *testing.T, view *session.View, got *oracle.
 func (tr *trial) goBackToIndex(t *testing.T, view *session.View, got *oracle.Outcome) error {
 	index := tr.pastIndex(got)
 	cut, err := view.AtIndex(t.Context(), index)
-	return tr.judgeCut(t, fmt.Sprintf("back to entry %d", index), cut, err, tr.holdings.LogReaches(index),
+	return tr.judgeCut(t, fmt.Sprintf("back to entry %d", index), cut, err, tr.holdings.LogReaches(index, got.Compacted),
 		func(got *oracle.Outcome) oracle.Verdict { return tr.holdings.JudgeAtIndex(got, index) })
 }
 
