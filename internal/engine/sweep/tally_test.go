@@ -54,19 +54,18 @@ func (t *tally) add(tr *trial) {
 }
 
 func (t *tally) String() string {
-	var out strings.Builder
-	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, "kind of fault\ttrials")
+	var cells, out strings.Builder
+	cells.WriteString("kind of fault\ttrials")
 	for grade := range oracle.Grades {
-		fmt.Fprintf(table, "\t%v", grade)
+		fmt.Fprintf(&cells, "\t%v", grade)
 	}
 	row := func(name string, c *counts) {
 		if c == nil {
 			return
 		}
-		fmt.Fprintf(table, "\n%s\t%d", name, c.total())
+		fmt.Fprintf(&cells, "\n%s\t%d", name, c.total())
 		for _, n := range c {
-			fmt.Fprintf(table, "\t%d", n)
+			fmt.Fprintf(&cells, "\t%d", n)
 		}
 	}
 	for _, kind := range kinds {
@@ -75,8 +74,9 @@ func (t *tally) String() string {
 	row("all", &t.all)
 	row("of those, rated", &t.rated)
 	row("also back to a point", &t.cuts)
-	fmt.Fprintln(table)
-	_ = table.Flush() // it writes to memory
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintln(table, cells.String()) // it writes to memory
+	_ = table.Flush()
 	fmt.Fprintf(&out, "Silent losses: %d in %d trials, and %d in %d that also went back to a point. Real etcd was started on %d.\n",
 		t.all[oracle.SilentLoss], t.all.total(), t.cuts[oracle.SilentLoss], t.cuts.total(), t.served)
 	fmt.Fprintf(&out, "Exact, where the WAL is whole and no compaction was running (rated): %s.\n", share(t.rated.exact(), t.rated.total()))

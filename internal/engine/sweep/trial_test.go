@@ -77,9 +77,8 @@ func (tr *trial) line(r result) string {
 }
 
 func (tr *trial) run(t *testing.T) {
-	root, err := os.MkdirTemp("", "sweep-")
-	fixtures.Check(t, err)
-	defer fixtures.Remove(t, root)
+	root := t.TempDir()
+	defer fixtures.Remove(t, root) // thousands of trials share the test
 	sources := tr.save(t, root)
 	if err := panics.Catch(func() error { return tr.recover(t, sources) }); err != nil {
 		// An error gives the user nothing to go on, so it fails whatever was on disk.
