@@ -35,10 +35,7 @@ const (
 
 // hasWrongIndex reports whether the db's records end at another entry than its index.
 func (c *comparison) hasWrongIndex(ctx context.Context, p pairing, mayReplay bool) (bool, error) {
-	if c.since == c.upTo {
-		return false, nil
-	}
-	if !mayReplay {
+	if !mayReplay || c.since == c.upTo {
 		return c.hasNewerFreePages(ctx)
 	}
 	found, err := c.replayFromLastPut(ctx, p)
@@ -85,7 +82,7 @@ func (c *comparison) replayOnFinalState(ctx context.Context, p pairing) (answer,
 // hasNewerFreePages reports whether a page outside the tree holds a later revision than
 // the db and the log reach by that revision's entry.
 func (c *comparison) hasNewerFreePages(ctx context.Context) (bool, error) {
-	if c.file == nil {
+	if c.file == nil || c.file.HasHash || c.Log.Last() == 0 {
 		return false, nil
 	}
 	newer := map[db.Revision]match.Record{}
@@ -94,14 +91,17 @@ func (c *comparison) hasNewerFreePages(ctx context.Context) (bool, error) {
 			newer[r.Revision] = match.RecordOf(r)
 		}
 	})
-	records := slices.SortedFunc(maps.Values(newer), func(a, b match.Record) int { return a.Compare(b.Revision) })
-	landmarks := c.aligned.Locate(records)
+	if len(newer) == 0 || err != nil {
+		return false, err
+	}
+	writes, err := match.ReadWrites(ctx, c.Log.Between(0, c.Log.Last()), c.buckets)
+	landmarks := writes.Locate(slices.SortedFunc(maps.Values(newer), func(a, b match.Record) int { return a.Compare(b.Revision) }))
 	if len(landmarks) == 0 || err != nil {
 		return false, err
 	}
 	first := landmarks[0]
-	if first.Index <= c.upTo || c.isShort {
-		return first.Index <= c.upTo, nil
+	if first.Index <= c.index || !c.Log.Covers(c.index, first.Index) {
+		return first.Index <= c.index, nil
 	}
 	made, err := c.Replay(ctx, c.store, c.index, first.Index, replay.Options{Preview: true})
 	if err != nil {
