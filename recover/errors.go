@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
+	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/output/swap"
@@ -18,7 +19,7 @@ var (
 	// the same error as wal.ErrChanged.
 	ErrChanged = evidence.ErrChanged
 	// ErrMixed means that the sources are of different clusters or histories.
-	ErrMixed = session.ErrMixed
+	ErrMixed = raftlog.ErrMixed
 	// ErrOutOfReach means that no source holds the revision, index or time asked for.
 	ErrOutOfReach = session.ErrOutOfReach
 	// ErrOptions means that the options are wrong, or too few for these sources.

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
+	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
@@ -260,7 +261,7 @@ func rankSources(sources []*evidence.Source) (ranked []Source) {
 		ranked = append(ranked, Source{s.Label, string(s.Kind), s.Identity().MemberID, index, term})
 	}
 	slices.SortStableFunc(ranked, func(a, b Source) int {
-		return session.Freshness{Term: b.LastTerm, Index: b.LastIndex}.Compare(session.Freshness{Term: a.LastTerm, Index: a.LastIndex})
+		return raftlog.Freshness{Term: b.LastTerm, Index: b.LastIndex}.Compare(raftlog.Freshness{Term: a.LastTerm, Index: a.LastIndex})
 	})
 	return ranked
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
@@ -53,7 +54,7 @@ func (w *work) dataAt(index uint64, s *store.Store) datadir.Data {
 // base, or zero. Salvage says for itself how far its records are swept.
 func sweptByEtcd(base *session.Base) int64 {
 	stated := base.Store.Buckets.State()
-	isSalvaged := base.Kind == session.Carved || base.Kind == session.Refilled
+	isSalvaged := base.Kind == plan.Carved || base.Kind == plan.Refilled
 	if isSalvaged || stated.CompactionPending {
 		return 0
 	}

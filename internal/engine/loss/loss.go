@@ -1,7 +1,10 @@
 // Package loss says what a recovery cannot keep, or cannot prove that it keeps.
 package loss
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // Loss is something that the sources once held and that cannot be kept, or
 // damage that hides whether it can.
@@ -51,6 +54,11 @@ func Unproven(name string) Loss {
 		Code:    BelongingUnproven,
 		Message: name + " holds no cluster ID, and overlaps the other sources too little to show that it is of the same history",
 	}
+}
+
+// WrongBucket is the doubt about a metadata bucket that contradicts the log.
+func WrongBucket(bucket, name string) Loss {
+	return Loss{Code: BucketDiffers, Message: fmt.Sprintf("the bucket %q of %s differs from what the log makes it", bucket, name)}
 }
 
 // Point is where a history is cut: after an entry, and at a revision if that is known.

@@ -59,10 +59,7 @@ func Doubts(report *verify.Report, name string, wasForced bool) (doubts []loss.L
 		})
 	}
 	if report.WrongBucket != "" {
-		doubts = append(doubts, loss.Loss{
-			Code:    loss.BucketDiffers,
-			Message: fmt.Sprintf("the bucket %q of %s differs from what the log makes it", report.WrongBucket, name),
-		})
+		doubts = append(doubts, loss.WrongBucket(report.WrongBucket, name))
 	}
 	return doubts
 }

@@ -31,7 +31,7 @@ func (s *salvager) doubtRecords(ctx context.Context, a *anchored, result *Result
 	for _, doubt := range []func() (*loss.Loss, error){
 		func() (*loss.Loss, error) { return s.revisionsLost(ctx, a, holes) },
 		func() (*loss.Loss, error) { return s.unprovedGaps(ctx, a, unproved, kinds.contested) },
-		func() (*loss.Loss, error) { return s.doubtfulKeys(a, kinds.unvouched) },
+		func() (*loss.Loss, error) { return s.doubtfulKeys(ctx, a, kinds.unvouched) },
 		func() (*loss.Loss, error) { return s.guessedRecords(a, kinds.guessed) },
 		func() (*loss.Loss, error) {
 			return a.aboutRecords(loss.RecordsDisputed, kinds.disputed, "the pages hold differing copies of %s, and nothing shows which is right; the one in the newest page is kept")
@@ -236,8 +236,12 @@ func (s *salvager) unprovedGaps(ctx context.Context, a *anchored, gaps []gap, co
 
 // doubtfulKeys adds the records that were not seen after the compaction, and whose key
 // the log may have deleted before it.
-func (s *salvager) doubtfulKeys(a *anchored, unvouched []int) (*loss.Loss, error) {
-	for _, key := range a.report.MaybeDeleted {
+func (s *salvager) doubtfulKeys(ctx context.Context, a *anchored, unvouched []int) (*loss.Loss, error) {
+	maybeDeleted, err := s.maybeDeleted(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range maybeDeleted {
 		i := a.find(key.Revision)
 		isCurrent := a.records[i].date > a.compactedBy && !a.isOutdated[a.copyOf(i).leaf]
 		if key.Main <= a.mark && !isCurrent && s.mayPrecedeMark(key) {
@@ -252,6 +256,23 @@ func (s *salvager) doubtfulKeys(a *anchored, unvouched []int) (*loss.Loss, error
 		Code: loss.KeysDoubtful, DoubtfulKeys: names,
 		Message: text.Count(len(names), "key") + " from old pages may have been deleted before the last compaction; they are kept, and listed",
 	}, err
+}
+
+// maybeDeleted returns the live keys at the anchor that some entry may have deleted. The
+// report covers one run of the log. A deletion before a hole is never sure, since a lost
+// entry may have put the key again.
+func (s *salvager) maybeDeleted(ctx context.Context, a *anchored) ([]match.Survivor, error) {
+	index := a.point.Index
+	if s.Log.Last() == 0 || index <= s.Log.Last() && s.Log.Since(index) < s.Log.First() {
+		return a.report.MaybeDeleted, nil
+	}
+	survivors := s.writes.Survivors(index)
+	err := a.store.Scan(ctx, func(r *db.Record) error {
+		survivors.Visit(r)
+		return nil
+	})
+	fates := survivors.Fates()
+	return slices.Concat(fates.Deleted, fates.MaybeDeleted), err
 }
 
 // mayPrecedeMark reports whether compaction can have removed a key's deletion.

@@ -240,6 +240,10 @@ func (s *salvager) takeAuth(ctx context.Context, m *metadata, r *run) error {
 		auth = made.Buckets
 	case later:
 		m.laterAuth = c
+		// The check at the anchor cannot see these buckets, so that of their own tree stands.
+		if r := c.file.Report; r != nil && c.isCurrent && slices.Contains(store.AuthBuckets, r.WrongBucket) {
+			m.doubts = append(m.doubts, loss.WrongBucket(r.WrongBucket, c.file.Name))
+		}
 	default:
 		if store.EverHadAuth(auth) || len(s.writes.Journal.AuthChanges) > 0 {
 			m.doubts = append(m.doubts, authUncertain())

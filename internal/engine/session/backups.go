@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 	"github.com/etcdrescue/etcdrescue/internal/input/backups"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
@@ -185,7 +186,7 @@ func (r *Session) buildWithPicks(ctx context.Context, options Options) (*View, e
 // misfit returns a pick that the outcome of Build speaks against.
 func (r *Session) misfit(view *View, buildErr error) (pick, bool) {
 	picks := slices.DeleteFunc(slices.Clone(r.picks), func(p pick) bool { return slices.Contains(r.named, p.opened) })
-	if len(picks) == 0 || buildErr != nil && !errors.Is(buildErr, ErrMixed) {
+	if len(picks) == 0 || buildErr != nil && !errors.Is(buildErr, raftlog.ErrMixed) {
 		return pick{}, false
 	}
 	if buildErr != nil {

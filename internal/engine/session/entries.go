@@ -1,11 +1,6 @@
 package session
 
 import (
-	"github.com/etcdrescue/etcdrescue/internal/engine/match"
-	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
-	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
-	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
-	v2 "github.com/etcdrescue/etcdrescue/internal/etcd/v2"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -17,29 +12,3 @@ func IsOversized(e *wal.Entry) bool {
 	const framing = 64
 	return len(e.Data)+framing >= MaxOldRecord
 }
-
-// These are the names that other packages still use.
-type (
-	BaseKind  = plan.Kind
-	Report    = verify.Report
-	Freshness = raftlog.Freshness
-)
-
-// These are the names that other packages still use.
-const (
-	MemberDB       = plan.MemberDB
-	ReceivedDB     = plan.ReceivedDB
-	BackupDB       = plan.BackupDB
-	PreviousCommit = plan.PreviousCommit
-	WholeLog       = plan.WholeLog
-	Refilled       = plan.Refilled
-	Carved         = plan.Carved
-	Rewound        = plan.Rewound
-)
-
-// These are the names that other packages still use.
-var (
-	ErrMixed      = raftlog.ErrMixed
-	NotePuts      = match.NotePuts
-	IsUserV2Write = v2.IsUserWrite
-)

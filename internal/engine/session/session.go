@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/engine/match"
 	"github.com/etcdrescue/etcdrescue/internal/input/backups"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
@@ -47,7 +48,7 @@ type Session struct {
 
 // Open finds and opens the sources. The caller closes the result.
 func Open(ctx context.Context, args []string, config Config) (*Session, error) {
-	return open(ctx, args, config, NotePuts)
+	return open(ctx, args, config, match.NotePuts)
 }
 
 // Skim is Open for a caller that will seldom compare a db with its log. It is

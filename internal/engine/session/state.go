@@ -80,9 +80,3 @@ func (v *View) Signs(ctx context.Context) (signs kube.Signs, err error) {
 	})
 	return signs, err
 }
-
-// Keyspace reports whether the keys are Kubernetes', and kubeadm's.
-func (v *View) Keyspace(ctx context.Context) (kubernetes, kubeadm bool, err error) {
-	signs, err := v.Signs(ctx)
-	return signs.Kubernetes, signs.Kubeadm.Found, err
-}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 )
 
@@ -17,7 +18,7 @@ func expectMixed(t *testing.T, evidence string, sources ...string) {
 	r, err := session.Open(t.Context(), sources, session.Config{})
 	fixtures.Check(t, err)
 	defer func() { fixtures.Check(t, r.Close()) }()
-	if _, err := r.View(t.Context(), session.Options{}); !errors.Is(err, session.ErrMixed) || !strings.Contains(err.Error(), evidence) {
+	if _, err := r.View(t.Context(), session.Options{}); !errors.Is(err, raftlog.ErrMixed) || !strings.Contains(err.Error(), evidence) {
 		t.Errorf("got %v, want a refusal that says %q", err, evidence)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/input/backups"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
@@ -116,7 +117,7 @@ func (d *Diagnosis) viewTogether(ctx context.Context, r *session.Session) (*sess
 		return nil, nil
 	}
 	view, err := r.View(ctx, session.Options{})
-	if !errors.Is(err, session.ErrMixed) {
+	if !errors.Is(err, raftlog.ErrMixed) {
 		return view, err
 	}
 	d.Recover = Answer{No, "Not from all of these at once: they are not one history."}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/boot"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
@@ -189,7 +190,7 @@ func (e *exam) keyFacts(ctx context.Context) (keyFacts, error) {
 	buckets := state.Buckets.State()
 	keys.known, keys.revision, keys.compacted = true, state.Revision, state.Compacted
 	keys.leases, keys.authEnabled = len(buckets.Leases), buckets.AuthEnabled
-	keys.rebuildsFromLog = t.Base.Kind == session.WholeLog && len(t.Losses) == 0
+	keys.rebuildsFromLog = t.Base.Kind == plan.WholeLog && len(t.Losses) == 0
 	keys.count, keys.largestDelete, keys.hasWorkloads = len(e.scan.liveKeys), e.scan.largestDelete, e.scan.hasWorkloads
 	return keys, nil
 }

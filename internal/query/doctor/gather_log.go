@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/torn"
+	v2 "github.com/etcdrescue/etcdrescue/internal/etcd/v2"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -83,7 +84,7 @@ func (e *exam) readEntries(ctx context.Context, f *logFacts) error {
 		return err
 	}
 	err = log.Entries(ctx, e.boot.snapshot+1, f.last, wal.Kinds(wal.V2), func(entry *wal.Entry) error {
-		isWrite := session.IsUserV2Write(entry)
+		isWrite := v2.IsUserWrite(entry)
 		if isWrite && f.v2Write == nil {
 			f.v2Write = e.placeOf(entry)
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
@@ -208,6 +209,9 @@ func describeFiles(s *evidence.Source, t *session.View) Summary {
 	}
 	if t.Base != nil || s.Kind == source.DataDir || s.Kind == source.Backup { // a lone .wal or .snap file never had keys
 		one.Incomplete = t.Missing(0)
+		if v2, isLost := loss.Find(t.Losses, loss.V2Lost); isLost {
+			one.Incomplete = append(one.Incomplete, v2.Message)
+		}
 	}
 	return one
 }

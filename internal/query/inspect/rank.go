@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 )
 
 // rank orders sources by raft's rule, and equals by how little is wrong with them.
 func rank(all []Summary) *Inspection {
-	freshness := func(s Summary) session.Freshness {
-		f := session.Freshness{Term: s.LastTerm, Index: s.Last}
+	freshness := func(s Summary) raftlog.Freshness {
+		f := raftlog.Freshness{Term: s.LastTerm, Index: s.Last}
 		for _, other := range all {
 			// A 3.4 db stores no term. What it has applied is committed, and so is
 			// of a term no older than any log that ends before it.
@@ -43,7 +43,7 @@ func rank(all []Summary) *Inspection {
 	return in
 }
 
-func whyFirst(first, second session.Freshness, runnerUp string) string {
+func whyFirst(first, second raftlog.Freshness, runnerUp string) string {
 	switch {
 	case first.Term != second.Term:
 		return fmt.Sprintf("its log ends in term %d, and that of %s in term %d; the later term wins, however long the logs are", first.Term, runnerUp, second.Term)

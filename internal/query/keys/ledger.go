@@ -1,7 +1,7 @@
 package keys
 
 import (
-	"github.com/google/btree"
+	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -14,7 +14,7 @@ type ledger struct {
 	selection Selection
 	keys      map[Name]*standing
 	// present are the keys that may exist, in order.
-	present *btree.BTreeG[Name]
+	present *btree.BTree[Name]
 	leased  map[Lease][]Name
 	granted map[Lease]bool
 	alarms  map[db.Alarm]bool
@@ -31,7 +31,7 @@ type standing struct {
 
 func newLedger(selection Selection) *ledger {
 	l := &ledger{
-		selection: selection, keys: map[Name]*standing{}, present: btree.NewOrderedG[Name](32),
+		selection: selection, keys: map[Name]*standing{}, present: btree.NewOrdered[Name](32),
 		leased: map[Lease][]Name{}, granted: map[Lease]bool{}, alarms: map[db.Alarm]bool{},
 	}
 	if len(selection.End) == 0 && selection.Selects(selection.Key) {

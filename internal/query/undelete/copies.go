@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
@@ -73,7 +74,7 @@ func scanPages(ctx context.Context, b *session.Base, isChosen bool, visit func(*
 	return b.File.Pages(ctx, isSkipped, func(page *db.Page, _ bool) error {
 		stage.Add(int64(len(page.Data)))
 		origin := FreedPage
-		if b.Kind == session.BackupDB && isInTree(page.Offset) {
+		if b.Kind == plan.BackupDB && isInTree(page.Offset) {
 			origin = Backup
 		}
 		visitRecords(page, func(r *db.Record) { visit(r, origin) })
