@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -29,7 +30,11 @@ const (
 // difference, or damage that leaves its answer incomplete.
 var errFound = errors.New("found a problem")
 
+// gcPercent keeps the heap near what is in use. A node in trouble has little memory to spare.
+const gcPercent = 40
+
 func main() {
+	debug.SetGCPercent(gcPercent)
 	// A closed pipe must be an error and not a death, or scratch data would stay behind.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)

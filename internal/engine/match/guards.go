@@ -27,6 +27,14 @@ func guardsOf(buckets db.Buckets) guards {
 	return guards{alarms: store.Alarms(buckets), authEnabled: store.IsAuthEnabled(buckets)}
 }
 
+// For returns the same writes, to be compared with a db that has other buckets.
+func (w *Writes) For(buckets db.Buckets) *Writes {
+	other := *w
+	other.guards = guardsOf(buckets)
+	other.guards.authRevisions = w.guards.authRevisions
+	return &other
+}
+
 func (w *Writes) noteSender(from sender) {
 	g, changes := &w.guards, len(w.Journal.AuthChanges)
 	for len(g.authRevisions) <= changes {

@@ -200,8 +200,19 @@ func (w *Writes) MayMake(c Content) bool {
 	return count > 0
 }
 
-// PutsKey reports whether some put has the key with this hash.
-func (w *Writes) PutsKey(key uint64) bool { return w.lastPut(key) != none }
+// Fits reports whether some put that spells out its value has this key, and would make a
+// record of about this size. It spares reading the records that no such put made.
+func (w *Writes) Fits(key uint64, recordSize int) bool {
+	const mostFraming = 56 // the tags, lengths and numbers of a KeyValue
+	tries := 0
+	for i := w.lastPut(key); i != none; i = w.Puts[i].previous {
+		framing := recordSize - len(w.Puts[i].Name) - int(w.Puts[i].Size)
+		if tries++; tries > patience || 0 < framing && framing <= mostFraming {
+			return true
+		}
+	}
+	return false
+}
 
 // PutsIn returns the puts of the entries in (after, upTo].
 func (w *Writes) PutsIn(after, upTo uint64) []Put {

@@ -42,6 +42,7 @@ type anchored struct {
 	store        *store.Store
 	metadata     metadata
 	report       *verify.Report
+	seen         Seen
 }
 
 // oldGaps are those that stay in the result.

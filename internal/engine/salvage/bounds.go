@@ -13,7 +13,10 @@ import (
 // locate finds the landmarks among all records, gone or not.
 func (s *salvager) locate(ctx context.Context, h *history) ([]match.Landmark, error) {
 	var records []match.Record
-	isInLog := func(record int) bool { return s.writes.PutsKey(h.copyOf(record).key) }
+	isInLog := func(record int) bool {
+		c := h.copyOf(record)
+		return s.writes.Fits(c.key, int(c.size))
+	}
 	err := h.scan(ctx, 0, len(h.records), isInLog, func(r *db.Record) error {
 		if match.IsPut(r) {
 			records = append(records, match.RecordOf(r))

@@ -32,7 +32,7 @@ type commit struct {
 	isCurrent bool
 	// isMisplaced means that its keys are known to end at another entry than its index.
 	isMisplaced bool
-	listed    map[string]bool
+	listed      map[string]bool
 	// keyRoot is the top page of its bucket "key", or the page that holds it inline.
 	keyRoot uint64
 	// revision is the one that its keys end at, or zero if that cannot be seen.

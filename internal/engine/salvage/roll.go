@@ -24,6 +24,8 @@ type stage struct {
 	point    point
 	store    *store.Store
 	metadata metadata
+	// seen is nil past a bridge.
+	seen *Seen
 }
 
 // roll is a replay from a stage to the end of its run of the log.
@@ -44,7 +46,7 @@ func (s *salvager) rollForward(ctx context.Context, a *anchored) (_ *Result, isA
 		return nil, false, err
 	}
 	isIncomplete := slices.ContainsFunc(result.Doubts, func(l loss.Loss) bool { return l.Code.Spreads() })
-	at := stage{a.point, a.store, a.metadata}
+	at := stage{a.point, a.store, a.metadata, &a.seen}
 	for {
 		made, err := s.replayFrom(ctx, a, at)
 		if err != nil {
@@ -99,7 +101,7 @@ func (s *salvager) bridge(ctx context.Context, a *anchored, made *roll, to point
 	}
 	joined := made.Then(a.recordsIn(made.Revision, to.Revision, m.buckets))
 	joined.Compacted = max(joined.Compacted, made.Compacted)
-	return stage{to, joined, m}, nil
+	return stage{to, joined, m, nil}, nil
 }
 
 // replayFrom tries both readings of the leases that may never have existed.
@@ -145,8 +147,12 @@ func (s *salvager) replayOnce(ctx context.Context, a *anchored, at stage, leases
 	if at.point.tie == byNothing {
 		reach = at.point.Index
 	}
+	options := replay.Options{Preview: true}
+	if at.seen != nil {
+		options.Loaded = at.seen.Needs
+	}
 	var err error
-	r.Result, err = s.Replay(ctx, base, at.point.Index, reach, replay.Options{Preview: true})
+	r.Result, err = s.Replay(ctx, base, at.point.Index, reach, options)
 	if err != nil {
 		return nil, err
 	}
@@ -229,12 +235,12 @@ func (s *salvager) doubtRoll(a *anchored, at stage, made *roll, isUnsure bool, r
 // finish makes the result of the last stage.
 func (s *salvager) finish(ctx context.Context, a *anchored, at stage, result *Result) (err error) {
 	m := at.metadata
-	result.Store, result.Index = at.store, at.point.Index
+	result.Store, result.Index, result.Seen = at.store, at.point.Index, at.seen
 	if m.laterAuth != nil {
 		if result.Store, err = s.catchUpWithAuth(ctx, at); err != nil {
 			return err
 		}
-		result.Index = m.laterAuth.index
+		result.Index, result.Seen = m.laterAuth.index, nil
 	}
 	result.Store = result.Store.Clone()
 	store.SetIndex(result.Store.Buckets, result.Index, 0)

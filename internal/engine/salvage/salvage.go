@@ -23,9 +23,11 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
 	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/kube"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -56,10 +58,19 @@ type Result struct {
 	Used []*evidence.DB
 	// NewestRevision is that of the last record in any page, kept or not.
 	NewestRevision int64
+	// Seen is what the last scan of Store's records gathered, or nil if there was none.
+	Seen *Seen
 	// Report is what the comparison with the log found at the anchor, after all repairs.
 	Report *verify.Report
 	Doubts []loss.Loss
 	Notes  []string
+}
+
+// Seen is gathered during the comparison with the log, which spares later steps a scan each.
+type Seen struct {
+	// Needs are those of the log from the anchor on.
+	Needs *replay.Needs
+	Signs kube.Signs
 }
 
 // maxAmendments bounds the rounds of verifying and amending. Each kind of amendment
@@ -172,7 +183,7 @@ func (s *salvager) settle(ctx context.Context, h *history) (*anchored, error) {
 			}
 		}
 		if !isAmended {
-			if a.report, err = s.Store(ctx, a.store, a.point.Index, a.missing()); err != nil {
+			if err = s.verify(ctx, a); err != nil {
 				return nil, err
 			}
 			if round >= maxAmendments {
@@ -183,4 +194,18 @@ func (s *salvager) settle(ctx context.Context, h *history) (*anchored, error) {
 			}
 		}
 	}
+}
+
+// verify compares the state at the anchor with the log.
+func (s *salvager) verify(ctx context.Context, a *anchored) (err error) {
+	index := a.point.Index
+	if a.seen.Needs, err = replay.Survey(ctx, s.Log.Between(index, s.Log.Reach(index))); err != nil {
+		return err
+	}
+	pooled := verify.Pooled{Store: a.store, Index: index, Gaps: a.missing(), Writes: s.writes}
+	a.report, err = s.Pool(ctx, pooled, func(r *db.Record) error {
+		a.seen.Signs.See(r.Key, r.Value)
+		return a.seen.Needs.Load(r)
+	})
+	return err
 }

@@ -77,6 +77,7 @@ func (h *history) sift(b bounds) *sifted {
 		}
 	}
 	s.applyLinks(old, needed)
+	s.applySeams(old)
 	s.applyTops(old, needed)
 	s.vouch(needed)
 	return s
@@ -183,6 +184,28 @@ func (s *sifted) applyLinks(old int, needed map[int]bool) {
 	for c, count := range claims {
 		if count == 1 {
 			s.markContested(c.left, min(c.right, old))
+		}
+	}
+}
+
+// applySeams joins two branches whose parent is lost, if above the mark one ends with a
+// revision and the other starts with the next. Only a third branch could lie between them,
+// lost with all its leaves, and holding just the rest of one transaction.
+func (s *sifted) applySeams(old int) {
+	starts := map[db.Revision]bool{}
+	var ends []int
+	for _, f := range s.files {
+		for _, b := range f.branches {
+			starts[b.children[0].first] = true
+			if last := s.lastLeaf(f, node{branch: b}); last != nil && last.isWhole {
+				ends = append(ends, int(s.recordOf[last.to-1]))
+			}
+		}
+	}
+	for _, end := range ends {
+		next := db.Revision{Main: s.copyOf(end).main + 1}
+		if end >= old && starts[next] && !s.goesOn(end) {
+			s.fates[end] |= isJoined
 		}
 	}
 }

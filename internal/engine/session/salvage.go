@@ -41,11 +41,7 @@ func (x *examiner) salvageIfNeeded(ctx context.Context, c *choice) error {
 	}
 	isEmpty := result.EndRevision <= 1
 	if !isEmpty && (c.best == nil || plan.IsBetter(salvaged.Candidate, c.best.Candidate)) {
-		see, err := x.prepareScan(ctx, salvaged, salvaged.Store.Compacted)
-		if err != nil {
-			return err
-		}
-		if err := salvaged.Store.Scan(ctx, see); err != nil {
+		if err := x.takeSeen(ctx, salvaged, result.Seen); err != nil {
 			return err
 		}
 		c.bases, c.best = append(c.bases, salvaged), salvaged
@@ -55,6 +51,19 @@ func (x *examiner) salvageIfNeeded(ctx context.Context, c *choice) error {
 		c.leftBehind, err = newerWrites(ctx, files, c.best)
 	}
 	return err
+}
+
+// takeSeen gives a salvaged base what a scan of its records gathers.
+func (x *examiner) takeSeen(ctx context.Context, b *Base, seen *salvage.Seen) error {
+	if seen != nil {
+		b.needs, b.signs = seen.Needs, seen.Signs
+		return nil
+	}
+	see, err := x.prepareScan(ctx, b, b.Store.Compacted)
+	if err != nil {
+		return err
+	}
+	return b.Store.Scan(ctx, see)
 }
 
 // poolable returns one base for each file that may be of this history. The main one comes

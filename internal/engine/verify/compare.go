@@ -32,7 +32,7 @@ type comparison struct {
 }
 
 func (w Witness) compare(ctx context.Context, s subject, win window) (*comparison, error) {
-	writes, err := match.ReadWrites(ctx, w.Log.Between(win.pairedAfter, win.reach), s.buckets)
+	writes, err := w.pairedWrites(ctx, s, win)
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +78,14 @@ func (w Witness) compare(ctx context.Context, s subject, win window) (*compariso
 		c.fates = survivors.Fates()
 	}
 	return c, nil
+}
+
+func (w Witness) pairedWrites(ctx context.Context, s subject, win window) (*match.Writes, error) {
+	isWholeLog := win.pairedAfter < w.Log.First() && win.reach == w.Log.Last()
+	if isWholeLog && s.writes != nil {
+		return s.writes.For(s.buckets), nil
+	}
+	return match.ReadWrites(ctx, w.Log.Between(win.pairedAfter, win.reach), s.buckets)
 }
 
 // lowestRevisionAfter bounds the revisions that the entries after an index made: an

@@ -48,6 +48,8 @@ type subject struct {
 	isDamaged bool
 	// file is nil for records that are not one tree.
 	file *db.File
+	// writes are those of the whole log, if they have been read already.
+	writes *match.Writes
 	// scan visits the records, and returns them as a store.
 	scan func(context.Context, store.Visit) (*store.Store, *db.Check, error)
 }
@@ -98,14 +100,27 @@ func (w Witness) Tree(ctx context.Context, tree *db.Tree, index uint64, see stor
 	return report, nil
 }
 
-// Store checks records that were put together from several places, and that
-// may lack some in the given gaps. It pairs all of the log, however long.
-func (w Witness) Store(ctx context.Context, content *store.Store, index uint64, gaps []db.Gap) (*Report, error) {
-	s := subject{buckets: content.Buckets, state: content.Buckets.State(), index: index, revision: content.Revision}
+// Pooled is records that were put together from several places.
+type Pooled struct {
+	*store.Store
+	// Index is the last entry that they have applied.
+	Index uint64
+	// Gaps are where some may be missing.
+	Gaps []db.Gap
+	// Writes are those of the whole log.
+	Writes *match.Writes
+}
+
+// Pool is Tree for pooled records. It pairs all of the log, however long.
+func (w Witness) Pool(ctx context.Context, p Pooled, see store.Visit) (*Report, error) {
+	s := subject{buckets: p.Buckets, state: p.Buckets.State(), index: p.Index, revision: p.Revision, writes: p.Writes}
 	s.scan = func(ctx context.Context, visit store.Visit) (*store.Store, *db.Check, error) {
-		check := &db.Check{Gaps: gaps}
-		return content, check, content.Scan(ctx, func(r *db.Record) error {
+		check := &db.Check{Gaps: p.Gaps}
+		return p.Store, check, p.Scan(ctx, func(r *db.Record) error {
 			check.Last = r.Revision
+			if err := see(r); err != nil {
+				return err
+			}
 			return visit(r)
 		})
 	}
