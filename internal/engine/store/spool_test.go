@@ -1,0 +1,71 @@
+package store
+
+import (
+	"bytes"
+	"path/filepath"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
+
+func spoolIn(t *testing.T, parent string) *Spool {
+	t.Helper()
+	space := &scratch.Space{Parent: parent}
+	t.Cleanup(func() {
+		if err := space.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	spool, err := NewSpool(space)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return spool
+}
+
+// addRecord adds a put, or with no value, a deletion.
+func addRecord(spool *Spool, revision int64, value []byte) {
+	kv := &mvccpb.KeyValue{Key: []byte("key")}
+	if len(value) > 0 {
+		kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version = value, revision, revision, 1
+	}
+	spool.Add(db.Revision{Main: revision}, len(value) == 0, kv)
+}
+
+func TestASpoolGivesBackEachRecordBeforeAndAfterItSpills(t *testing.T) {
+	spool := spoolIn(t, t.TempDir())
+	sizes := []int{0, 10, spoolMemory / 2, spoolMemory / 2, 10, 3 * spoolMemory, 10}
+	valueOf := func(i int) []byte { return bytes.Repeat([]byte{byte('a' + i)}, sizes[i]) }
+	var reader RefReader
+	for added := range sizes {
+		addRecord(spool, int64(added+2), valueOf(added))
+		if err := spool.Flush(); err != nil {
+			t.Fatal(err)
+		}
+		for i, ref := range spool.Refs {
+			r, err := reader.Read(ref)
+			if err != nil || r.Main != int64(i+2) || r.Deleted != (sizes[i] == 0) || !bytes.Equal(r.Value, valueOf(i)) {
+				t.Fatalf("record %d of %d is wrong (%v)", i, added+1, err)
+			}
+		}
+	}
+	if len(spool.Refs) != len(sizes) || len(spool.data.pending) > spoolMemory {
+		t.Errorf("it has %d records, and %d bytes in memory", len(spool.Refs), len(spool.data.pending))
+	}
+}
+
+func TestASpoolNeedsScratchSpaceOnlyToSpill(t *testing.T) {
+	spool := spoolIn(t, filepath.Join(t.TempDir(), "missing"))
+	addRecord(spool, 2, []byte("small"))
+	if err := spool.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	addRecord(spool, 3, make([]byte, spoolMemory))
+	var reader RefReader
+	if _, err := reader.Read(spool.Refs[1]); err == nil || spool.Flush() == nil {
+		t.Error("a record that could not be kept gives no error")
+	}
+}
