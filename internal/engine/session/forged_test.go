@@ -74,7 +74,7 @@ func put(t *testing.T, dir, bucket, key string, value []byte) {
 func (c oldCluster) commitUpTo(dir string, applied uint64) {
 	later, err := bolt.Open(fixtures.DB(c.Dir(forge.Files{Applied: applied})), 0o600, &bolt.Options{ReadOnly: true})
 	fixtures.Check(c.t, err)
-	defer later.Close()
+	defer func() { fixtures.Check(c.t, later.Close()) }()
 	from, err := later.Begin(false)
 	fixtures.Check(c.t, err)
 	fixtures.EditDB(c.t, fixtures.DB(dir), func(to *bolt.Tx) (err error) {
