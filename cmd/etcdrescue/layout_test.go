@@ -83,12 +83,12 @@ var layout = []struct{ name, mayImport string }{
 	{"query/du", common + "input/evidence engine/session"},
 	{"query/keys", common + "engine/store engine/replay engine/session kube/clock kube/revisions kube/times"},
 	{"query/keys/edits", common + "kube/encryption kube/objects query/keys"},
-	{"query/inspect", common + "input/ engine/store engine/replay engine/session"},
+	{"query/inspect", common + "input/ engine/loss engine/raftlog engine/store engine/replay engine/session"},
 	{"query/diff", common + "input/ engine/store engine/replay engine/session query/keys"},
 	{"query/snapdump", common + "input/ query/keys"},
 	{"query/waldump", common + "input/ engine/session kube/clock query/du query/keys"},
-	{"query/undelete", common + "input/ engine/store engine/session kube/ query/keys"},
-	{"query/doctor", common + "input/ engine/loss engine/verify engine/plan engine/session kube/ query/du query/diff"},
+	{"query/undelete", common + "input/ engine/store engine/plan engine/session kube/ query/keys"},
+	{"query/doctor", common + "input/ engine/loss engine/raftlog engine/verify engine/plan engine/session kube/ query/du query/diff"},
 
 	{"output/steps", common + "input/distro"},
 	{"output/cluster", common + "kube/cascade"},
@@ -97,8 +97,8 @@ var layout = []struct{ name, mayImport string }{
 	{"output/redact", common + "input/ engine/session"},
 	{"output/report", common + "input/ engine/session query/"},
 
-	{"recover", common + "input/ engine/loss engine/store engine/replay engine/plan engine/session kube/clock kube/times query/doctor " +
-		"output/steps output/datadir output/swap"},
+	{"recover", common + "input/ engine/loss engine/raftlog engine/store engine/replay engine/plan engine/session " +
+		"kube/clock kube/times query/doctor output/steps output/datadir output/swap"},
 	{"cmd/etcdrescue", common + "input/ engine/session kube/ query/ output/cluster output/redact output/report recover"},
 
 	{"fixtures", readers + "sys/"},
