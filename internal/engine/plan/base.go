@@ -99,24 +99,3 @@ func ReachOf(log raftlog.Extent, commit, index, term uint64, isOwn bool) uint64 
 	}
 	return log.Reach(index)
 }
-
-// Vote compares what several sources hold after the same entry, by a digest of each. It
-// returns the positions of those that a majority outvotes. With no majority, isSplit is set.
-func Vote(digests []uint64) (outvoted []int, isSplit bool) {
-	counts := map[uint64]int{}
-	for _, digest := range digests {
-		counts[digest]++
-	}
-	for winner, count := range counts {
-		if 2*count <= len(digests) {
-			continue
-		}
-		for i, digest := range digests {
-			if digest != winner {
-				outvoted = append(outvoted, i)
-			}
-		}
-		return outvoted, false
-	}
-	return nil, len(digests) > 0
-}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
@@ -90,7 +91,11 @@ func TestOnlyMoreThanHalfOutvote(t *testing.T) {
 		{digests: []uint64{7, 8, 9}, isSplit: true},
 		{digests: []uint64{7, 7, 8, 9}, isSplit: true},
 	} {
-		if outvoted, isSplit := plan.Vote(test.digests); !slices.Equal(outvoted, test.outvoted) || isSplit != test.isSplit {
+		var ballots []plan.Ballot
+		for i, digest := range test.digests {
+			ballots = append(ballots, plan.Ballot{Member: cluster.ID(i + 1), Digest: digest})
+		}
+		if outvoted, isSplit := plan.Vote(ballots); !slices.Equal(outvoted, test.outvoted) || isSplit != test.isSplit {
 			t.Errorf("%v: got %v and %t, want %v and %t", test.digests, outvoted, isSplit, test.outvoted, test.isSplit)
 		}
 	}

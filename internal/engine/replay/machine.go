@@ -38,9 +38,7 @@ type machine struct {
 
 func (m *machine) start(base *store.Store, options Options) (err error) {
 	log := quiet.Logger()
-	if m.spool, err = store.NewSpool(options.Scratch); err != nil {
-		return err
-	}
+	m.spool = store.NewSpool(options.Scratch)
 	dir, err := options.Scratch.Dir()
 	if err != nil {
 		return err

@@ -87,7 +87,7 @@ func Run(ctx context.Context, base *store.Store, entries Entries, options Option
 		if err == nil {
 			result.Store, result.Added = base.With(m.spool.Refs), m.spool.Refs
 			result.Revision, result.Compacted = m.revision, m.compacted
-			err = errors.Join(m.spool.Flush(), m.drain(result.Buckets))
+			err = errors.Join(m.spool.Err(), m.drain(result.Buckets))
 		}
 		finished = true
 		return errors.Join(err, m.stop())

@@ -195,9 +195,7 @@ func (s *salvager) repair(ctx context.Context, h *history, fault verify.Fault) (
 		return false, nil
 	}
 	if s.spool == nil {
-		if s.spool, err = store.NewSpool(s.Scratch); err != nil {
-			return false, err
-		}
+		s.spool = store.NewSpool(s.Scratch)
 	}
 	s.spool.Add(fault.Revision, false, best)
 	s.repaired++

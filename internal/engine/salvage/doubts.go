@@ -184,7 +184,36 @@ func (s *salvager) aboutGaps(ctx context.Context, a *anchored, code loss.Code, g
 	}
 	slices.Sort(l.DoubtfulKeys)
 	l.DoubtfulKeys = slices.Compact(l.DoubtfulKeys)
-	return l, text.List(words, rangesShown), nil
+	ranges = text.List(words, rangesShown)
+	first, last := a.looseSpan()
+	if len(gaps) > 0 && first != 0 && (first < l.FirstRevision || last > l.LastRevision) {
+		l.FirstRevision, l.LastRevision = min(l.FirstRevision, first), max(l.LastRevision, last)
+		ranges += fmt.Sprintf(" (and perhaps of others from %d to %d)", l.FirstRevision, l.LastRevision)
+	}
+	return l, ranges, nil
+}
+
+// looseSpan returns the revisions around the compacted records that only pages outside the
+// tree hold, or zeros. Once a gap shows that such pages do not fit together, the joins between
+// the others are no proof: a branch may lead to another version of its leaf.
+func (a *anchored) looseSpan() (first, last int64) {
+	previous, followsLoose := int64(firstRevision), false
+	for i := range a.after(a.mark) {
+		if !a.isKept(i) {
+			continue
+		}
+		c := a.copyOf(i)
+		l := &a.leaves[c.leaf]
+		if followsLoose {
+			last = c.main
+		}
+		followsLoose = !l.isReachable && l.file != remadeFile
+		if followsLoose {
+			first, last = cmp.Or(first, previous), a.mark
+		}
+		previous = c.main
+	}
+	return first, last
 }
 
 func (s *salvager) revisionsLost(ctx context.Context, a *anchored, holes []gap) (*loss.Loss, error) {

@@ -197,12 +197,9 @@ func (s *salvager) guesses(ctx context.Context, a *anchored, w window) ([]*store
 // expectedRecords stands in for the records that compaction has removed, where the first
 // write to their key names their revision, as each of Kubernetes' updates does.
 func (s *salvager) expectedRecords(ctx context.Context, a *anchored, w window) ([]store.Ref, error) {
-	spool, err := store.NewSpool(s.Scratch)
-	if err != nil {
-		return nil, err
-	}
+	spool := store.NewSpool(s.Scratch)
 	isWritten := map[string]bool{}
-	err = s.Log.Between(w.from.Index, w.to.Index)(ctx, request.KeyWrites, func(e *wal.Entry) error {
+	err := s.Log.Between(w.from.Index, w.to.Index)(ctx, request.KeyWrites, func(e *wal.Entry) error {
 		p, isConditional := request.PreconditionOf(e)
 		isOld := isConditional && p.Revision > 1 && p.Revision <= w.from.Revision
 		if isOld && !isWritten[string(p.Key)] && !a.hasRevision(p.Revision) {
@@ -218,7 +215,7 @@ func (s *salvager) expectedRecords(ctx context.Context, a *anchored, w window) (
 		return nil
 	})
 	slices.SortFunc(spool.Refs, func(a, b store.Ref) int { return a.Compare(b.Revision) })
-	return spool.Refs, errors.Join(err, spool.Flush())
+	return spool.Refs, errors.Join(err, spool.Err())
 }
 
 func (h *history) hasRevision(revision int64) bool {

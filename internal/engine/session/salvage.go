@@ -195,8 +195,10 @@ func (x *examiner) salvagedBase(main *Base, files []*Base, result *salvage.Resul
 		if !slices.Contains(result.Used, used.File) {
 			continue
 		}
-		if mismatch, found := loss.Find(used.Doubts, loss.BackupHashMismatch); found {
-			b.Doubts = append(b.Doubts, mismatch)
+		for _, code := range []loss.Code{loss.BackupHashMismatch, loss.MembersDiverge} {
+			if inherited, found := loss.Find(used.Doubts, code); found {
+				b.Doubts = append(b.Doubts, inherited)
+			}
 		}
 		b.Doubts = append(b.Doubts, carvedDoubts(used.Source, used.File)...)
 	}

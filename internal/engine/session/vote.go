@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
@@ -22,31 +23,45 @@ import (
 
 // vote rejects the dbs that a majority outvotes, and with no majority, doubts them all.
 func (x *examiner) vote(ctx context.Context, bases []*Base) error {
-	voters := votersOf(bases)
-	if len(voters) < 2 {
+	candidates := votersOf(bases)
+	if len(candidates) < 2 {
 		return nil
 	}
-	states := make([]*store.Store, len(voters))
-	digests := make([]uint64, len(voters))
-	for i, b := range voters {
+	var voters []*Base
+	var states []*store.Store
+	var ballots []plan.Ballot
+	for _, b := range candidates {
 		state, err := x.replayTail(ctx, b, b.Reach, replay.Options{Preview: true})
-		if err != nil || len(state.Caveats) > 0 { // then a longer tail may differ for the replay's own rules
+		if err != nil {
 			return err
+		}
+		if len(state.Caveats) > 0 { // it may differ only for the replay's own rules
+			continue
 		}
 		live, err := liveSums(ctx, state.Store)
 		if err != nil {
 			return err
 		}
-		states[i], digests[i] = state.Store, digestOf(live, state.Revision)
+		voters, states = append(voters, b), append(states, state.Store)
+		ballots = append(ballots, plan.Ballot{Member: b.Source.Identity().MemberID, Digest: digestOf(live, state.Revision)})
 	}
-	outvoted, isSplit := plan.Vote(digests)
+	outvoted, isSplit := plan.Vote(ballots)
+	if isSplit {
+		return x.doubtAll(ctx, bases, voters, states)
+	}
 	for _, i := range outvoted {
-		voters[i].IsOutvoted = true
-		voters[i].RejectReason = fmt.Sprintf("it is outvoted: its keys differ from those of the majority, %d of the %d sources", len(voters)-len(outvoted), len(voters))
+		err := x.eachBaseOf(ctx, voters[i].Source, bases, func(b *Base) {
+			b.IsOutvoted = true
+			b.RejectReason = "it is outvoted: its keys differ from those of the majority of the members"
+		})
+		if err != nil {
+			return err
+		}
 	}
-	if !isSplit {
-		return nil
-	}
+	return nil
+}
+
+func (x *examiner) doubtAll(ctx context.Context, bases, voters []*Base, states []*store.Store) error {
 	differing, err := differingKeys(ctx, states)
 	if err != nil {
 		return err
@@ -55,12 +70,29 @@ func (x *examiner) vote(ctx context.Context, bases []*Base) error {
 	for _, b := range voters {
 		names = append(names, b.Source.Label)
 	}
-	for _, b := range voters {
-		b.Doubts = append(b.Doubts, loss.Loss{
+	for _, voter := range voters {
+		doubt := loss.Loss{
 			Code:         loss.MembersDiverge,
-			Message:      fmt.Sprintf("%s hold different keys after the same entry, and no majority shows which is right; this takes those of %s", text.List(names, 5), b.Source.Label),
+			Message:      fmt.Sprintf("%s hold different keys after the same entry, and no majority shows which is right; this takes those of %s", text.List(names, 5), voter.Source.Label),
 			DoubtfulKeys: differing,
-		})
+		}
+		if err := x.eachBaseOf(ctx, voter.Source, bases, func(b *Base) { b.Doubts = append(b.Doubts, doubt) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eachBaseOf marks all the dbs of a source, since going back in time may take an older one.
+func (x *examiner) eachBaseOf(ctx context.Context, s *evidence.Source, bases []*Base, mark func(*Base)) error {
+	for _, b := range bases {
+		if b.Source != s {
+			continue
+		}
+		if err := x.examine(ctx, b, bases); err != nil {
+			return err
+		}
+		mark(b)
 	}
 	return nil
 }

@@ -1,6 +1,8 @@
 package session_test
 
 import (
+	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -63,4 +65,25 @@ func TestMembersThatDifferWithNoMajorityNeedConsent(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestCopiesOfOneMemberAreNoMajority(t *testing.T) {
+	t.Parallel()
+	c := newOldCluster(t, cluster.V36, 3)
+	odd, sound := c.dirThatSkippedAWrite(forge.Files{}), c.dir(forge.Files{Member: 1})
+	backup := fixtures.Copy(t, fixtures.DB(c.dirThatSkippedAWrite(forge.Files{Applied: c.Index() - 5})))
+	wantLosses(t, viewOf(t, odd, fixtures.Copy(t, odd), sound), loss.MembersDiverge)
+	wantLosses(t, viewOf(t, odd, backup, sound), loss.MembersDiverge)
+	wantProved(t, viewOf(t, odd, fixtures.Copy(t, odd), backup, sound, c.dir(forge.Files{Member: 2})), c.finalState())
+}
+
+func TestACutOnAnOlderDBKeepsTheSplit(t *testing.T) {
+	t.Parallel()
+	c := newOldCluster(t, cluster.V36, 3)
+	odd, at := c.dirThatSkippedAWrite(forge.Files{}), c.Index()-5
+	older := fixtures.Read(t, fixtures.DB(c.dirThatSkippedAWrite(forge.Files{Applied: at})))
+	fixtures.Check(t, os.WriteFile(fmt.Sprintf("%s/member/snap/%016x.snap.db", odd, at), older, 0o600))
+	cut, err := viewOf(t, odd, c.dir(forge.Files{Member: 1})).AtIndex(t.Context(), at+1)
+	fixtures.Check(t, err)
+	wantLosses(t, cut, loss.MembersDiverge)
 }

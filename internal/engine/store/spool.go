@@ -34,12 +34,12 @@ type spooled struct {
 }
 
 // NewSpool starts an empty spool.
-func NewSpool(space *scratch.Space) (*Spool, error) {
+func NewSpool(space *scratch.Space) *Spool {
 	data := &spooled{space: space}
-	return &Spool{data: data, file: &db.File{Data: data}}, nil
+	return &Spool{data: data, file: &db.File{Data: data}}
 }
 
-// Add appends a record. A failure to write shows in Flush.
+// Add appends a record. A failure to write shows in Err.
 func (s *Spool) Add(revision db.Revision, deleted bool, kv *mvccpb.KeyValue) {
 	d := s.data
 	start := len(d.pending)
@@ -51,8 +51,8 @@ func (s *Spool) Add(revision db.Revision, deleted bool, kv *mvccpb.KeyValue) {
 	}
 }
 
-// Flush returns the error of any record that could not be kept.
-func (s *Spool) Flush() error { return s.data.err }
+// Err returns the error of any record that could not be kept.
+func (s *Spool) Err() error { return s.data.err }
 
 func (d *spooled) spill() {
 	if d.file == nil && d.err == nil {

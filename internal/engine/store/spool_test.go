@@ -19,10 +19,7 @@ func spoolIn(t *testing.T, parent string) *Spool {
 			t.Error(err)
 		}
 	})
-	spool, err := NewSpool(space)
-	if err != nil {
-		t.Fatal(err)
-	}
+	spool := NewSpool(space)
 	return spool
 }
 
@@ -42,7 +39,7 @@ func TestASpoolGivesBackEachRecordBeforeAndAfterItSpills(t *testing.T) {
 	var reader RefReader
 	for added := range sizes {
 		addRecord(spool, int64(added+2), valueOf(added))
-		if err := spool.Flush(); err != nil {
+		if err := spool.Err(); err != nil {
 			t.Fatal(err)
 		}
 		for i, ref := range spool.Refs {
@@ -60,12 +57,12 @@ func TestASpoolGivesBackEachRecordBeforeAndAfterItSpills(t *testing.T) {
 func TestASpoolNeedsScratchSpaceOnlyToSpill(t *testing.T) {
 	spool := spoolIn(t, filepath.Join(t.TempDir(), "missing"))
 	addRecord(spool, 2, []byte("small"))
-	if err := spool.Flush(); err != nil {
+	if err := spool.Err(); err != nil {
 		t.Fatal(err)
 	}
 	addRecord(spool, 3, make([]byte, spoolMemory))
 	var reader RefReader
-	if _, err := reader.Read(spool.Refs[1]); err == nil || spool.Flush() == nil {
+	if _, err := reader.Read(spool.Refs[1]); err == nil || spool.Err() == nil {
 		t.Error("a record that could not be kept gives no error")
 	}
 }

@@ -234,12 +234,6 @@ func (j *Journal) unrefused(id int64, alarms []db.Alarm, alarmsAt uint64) []chan
 	})
 }
 
-// IsGranted reports whether the entries so far leave a lease in place.
-func (j *Journal) IsGranted(id int64) bool {
-	changes := j.unrefused(id, nil, 0)
-	return len(changes) > 0 && changes[len(changes)-1].begins
-}
-
 // Stored is what a db says as of an entry.
 type Stored struct {
 	Index uint64

@@ -26,7 +26,6 @@ type shelf struct {
 	timeline *session.View
 	spool    *store.Spool
 	reader   store.RefReader
-	err      error
 }
 
 // keep needs the timeline only for a record that lies in no db's tree.
@@ -34,11 +33,8 @@ func (s *shelf) keep(r *db.Record) store.Ref {
 	if r.Stored.Offset >= 0 {
 		return store.RefTo(r, nil)
 	}
-	if s.spool == nil && s.err == nil {
-		s.spool, s.err = store.NewSpool(s.timeline.Scratch())
-	}
-	if s.err != nil {
-		return store.Ref{}
+	if s.spool == nil {
+		s.spool = store.NewSpool(s.timeline.Scratch())
 	}
 	s.spool.Refs = s.spool.Refs[:0]
 	s.spool.Add(r.Revision, false, &mvccpb.KeyValue{
@@ -47,12 +43,12 @@ func (s *shelf) keep(r *db.Record) store.Ref {
 	return s.spool.Refs[0]
 }
 
-// seal makes what was kept readable.
+// seal reports whether all that was kept can be read.
 func (s *shelf) seal() error {
-	if s.err != nil || s.spool == nil {
-		return s.err
+	if s.spool == nil {
+		return nil
 	}
-	return s.spool.Flush()
+	return s.spool.Err()
 }
 
 // record returns one that is valid until the next call.

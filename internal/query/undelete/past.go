@@ -62,10 +62,7 @@ func (p *past) scanStore(ctx context.Context, selects func(key []byte) bool, add
 	if err != nil {
 		return err
 	}
-	spool, err := store.NewSpool(p.view.Scratch())
-	if err != nil {
-		return err
-	}
+	spool := store.NewSpool(p.view.Scratch())
 	base := p.view.Base
 	p.changes = map[keys.Name][]change{}
 	err = state.Scan(ctx, func(r *db.Record) error {
@@ -96,7 +93,7 @@ func (p *past) scanStore(ctx context.Context, selects func(key []byte) bool, add
 	if err != nil {
 		return err
 	}
-	return spool.Flush()
+	return spool.Err()
 }
 
 // readAll reads the longest history that the sources give, the log before it, and
