@@ -216,7 +216,7 @@ func (in incident) testDamagedDB(t *testing.T) {
 	dir := fixtures.Copy(t, in.dir)
 	fixtures.LayoutOf(t, fixtures.DB(dir)).Buckets["key"].Zero(t)
 	want := execute(t, "get", in.dir, "", "--prefix", "-w", "json").stdout
-	execute(t, "get", dir, "", "--prefix", "-w", "json").says("cannot serve as it is", "the keys come from").prints(want)
+	execute(t, "get", dir, "", "--prefix", "-w", "json").says("be used as it is", "the keys come from").prints(want)
 	execute(t, "diff", dir, in.dir).exits(exitDone).says("agree", "what can be salvaged from it is compared")
 
 	fixtures.Remove(t, fixtures.Segments(dir)...)

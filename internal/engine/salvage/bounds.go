@@ -45,7 +45,8 @@ func (s *salvager) landmarkFrom(revision int64) int {
 // compaction wrote may have reached the disk although its commit did not.
 func (s *salvager) findBounds(h *history) (b bounds, isGuessed bool) {
 	for _, c := range s.pool.commits() {
-		reachesIndex := s.Log.TermAt(c.State.Index) != 0
+		index := c.State.Index
+		reachesIndex := s.Log.TermAt(index) != 0 && s.Log.Since(index) < s.Log.First() // with no hole
 		if mark, isKnown := verify.CompactionMark(c.Buckets, &s.writes.Journal, h.lastRevision(), reachesIndex); isKnown {
 			b.mark = max(b.mark, mark)
 		}

@@ -66,8 +66,10 @@ func (s *salvager) runAround(ctx context.Context, p point) (*run, error) {
 	for _, c := range s.pool.commits() {
 		r.commits = append(r.commits, s.date(c, r, p))
 	}
-	if s.IsComplete && r.since == 0 && p.tie != byNothing {
-		r.commits = append(r.commits, dated{commit: birth(), isInRun: true})
+	// The log does not lead to a point at an unknown entry. It still shows that there never was auth.
+	isTied := p.tie != byNothing
+	if s.IsComplete && r.since == 0 && (isTied || len(s.writes.Journal.AuthChanges) == 0) {
+		r.commits = append(r.commits, dated{commit: birth(), isInRun: isTied})
 	}
 	near := p.Index + uint64(p.pastIndex)
 	distance := func(d dated) uint64 { return max(d.index, near) - min(d.index, near) }

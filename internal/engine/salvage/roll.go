@@ -249,6 +249,13 @@ func (s *salvager) finish(ctx context.Context, a *anchored, at stage, result *Re
 	result.IsBeyondLog = at.point.tie == byNothing && s.Log.Last() > 0
 	result.Doubts = append(result.Doubts, m.doubts...)
 	result.Doubts = append(result.Doubts, s.doubtPoint(a, at.point)...)
+	hasGaps := len(a.oldGaps()) > 0
+	if at.point.tie == byNothing && hasGaps && a.mark > 0 && !s.markIsGuessed {
+		result.Doubts = append(result.Doubts, loss.Loss{
+			Code: loss.MarksLost, FirstRevision: a.mark, LastRevision: at.point.Revision,
+			Message: fmt.Sprintf("a compaction after that of revision %d may lie in the entries that are lost, so older revisions of a key may read wrongly", a.mark),
+		})
+	}
 	if m.leasesFrom == nil {
 		made, err := rewind.AddNamedLeases(ctx, result.Store)
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
 	"github.com/etcdrescue/etcdrescue/internal/engine/match"
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
@@ -120,6 +121,10 @@ func (v *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
 	}
 	var reached []reach
 	for _, b := range bases {
+		if loss.Has(b.Doubts, loss.IndexUnknown) { // nothing says which entry made which of its revisions
+			reached = append(reached, reach{b.Index, b.Reach})
+			continue
+		}
 		effects, exactFrom, err := v.effectsBefore(ctx, b, true)
 		if err != nil {
 			return nil, err

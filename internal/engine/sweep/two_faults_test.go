@@ -40,7 +40,7 @@ func TestADBWithoutAnIndexIsSearchedForNewerWrites(t *testing.T) {
 	fixtures.Repage(t, stale.catchUp(t).db(), 4096) // leaves no previous commit
 	stale.layout(t).Root.Zero(t)
 	// The records lead on from the log, but nothing shows that the last revision is complete.
-	newer := lossOf(t, expectLosses(t, "db-newer index-unknown", stale.dir).Losses, "db-newer")
+	newer := lossOf(t, expectLosses(t, "db-newer index-unknown leases-lost", stale.dir).Losses, "db-newer")
 	if newer.FirstRevision != sound.truth.Revision || newer.LastRevision != sound.truth.Revision || !slices.Equal(newer.Keys, []string{"/tail/last"}) {
 		t.Errorf("%+v, but only revision %d is left out", newer, sound.truth.Revision)
 	}
