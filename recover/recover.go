@@ -168,6 +168,9 @@ func (e *Evidence) startEarlyCopy() {
 	if len(sources) != 1 || sources[0].DB == nil || sources[0].DB.Tree == nil {
 		return
 	}
+	if _, endsSoundly := sources[0].DB.Tree.LastRevision(); !endsSoundly { // then it needs salvage, and a copy is wasted
+		return
+	}
 	out, err := disk.CheckNewFolder(e.config.Output, e.reading.Paths(), sideFiles...)
 	if err == nil {
 		e.early = datadir.StartEarlyCopy(sources[0].DB.Tree, out)

@@ -74,8 +74,9 @@ func (o *overlay) Compact(_ *traceutil.Trace, revision int64) (<-chan struct{}, 
 // txn makes one revision if it changes anything.
 type txn struct {
 	*overlay
-	changes []*mvccpb.KeyValue
-	locked  bool
+	changes   []*mvccpb.KeyValue
+	locked    bool
+	tombstone mvccpb.KeyValue
 }
 
 func (t *txn) Changes() []*mvccpb.KeyValue { return t.changes }
@@ -89,15 +90,22 @@ func (t *txn) End() {
 	}
 }
 
+// record notes a put of kv, or its deletion. The applier only counts the changes, so a
+// deletion of many keys needs no copy of each.
 func (t *txn) record(kv *mvccpb.KeyValue, deleted bool) {
-	t.spool.Add(db.Revision{Main: t.revision + 1, Sub: int64(len(t.changes))}, deleted, kv)
+	stored := kv
+	if deleted {
+		t.tombstone.Key = kv.Key
+		stored = &t.tombstone
+	}
+	t.spool.Add(db.Revision{Main: t.revision + 1, Sub: int64(len(t.changes))}, deleted, stored)
 	t.changes = append(t.changes, kv)
 	item := []lease.LeaseItem{{Key: string(kv.Key)}}
 	// Either call fails only for a lease that is not in play, which no entry asks about.
 	if old := t.lessor.GetLease(item[0]); old != lease.NoLease {
 		_ = t.lessor.Detach(old, item)
 	}
-	if kv.Lease != 0 {
+	if stored.Lease != 0 {
 		_ = t.lessor.Attach(lease.LeaseID(kv.Lease), item)
 	}
 }
@@ -118,7 +126,7 @@ func (t *txn) Put(key, value []byte, id lease.LeaseID) int64 {
 func (t *txn) DeleteRange(key, end []byte) (deleted, revision int64) {
 	for _, kv := range t.find(key, end) {
 		t.live.Delete(kv)
-		t.record(&mvccpb.KeyValue{Key: kv.Key}, true)
+		t.record(kv, true)
 		deleted++
 	}
 	return deleted, t.revision + int64(min(len(t.changes), 1))

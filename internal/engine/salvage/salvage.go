@@ -21,6 +21,8 @@ import (
 	"context"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
 	"github.com/etcdrescue/etcdrescue/internal/engine/match"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
@@ -28,6 +30,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/kube"
+	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -96,11 +99,20 @@ type salvager struct {
 // Run salvages the files, of which the first is the main one. It returns nil if they
 // hold no record.
 func Run(ctx context.Context, files []File, witness verify.Witness, lastKnownIndex uint64) (*Result, error) {
-	p, leftOut, err := gatherAll(ctx, files)
-	if err != nil {
+	s := &salvager{Witness: witness, lastKnownIndex: lastKnownIndex, amendments: newAmendments()}
+	var leftOut []File
+	group, reading := errgroup.WithContext(ctx)
+	group.Go(panics.Guarded(func() (err error) {
+		s.pool, leftOut, err = gatherAll(reading, files)
+		return err
+	}))
+	group.Go(panics.Guarded(func() (err error) {
+		s.writes, err = match.ReadWrites(reading, s.Log.Between(0, s.Log.Last()), db.NewBuckets())
+		return err
+	}))
+	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	s := &salvager{Witness: witness, lastKnownIndex: lastKnownIndex, pool: p, amendments: newAmendments()}
 	h, err := s.survey(ctx)
 	if h == nil || err != nil {
 		return nil, err
@@ -118,13 +130,8 @@ func Run(ctx context.Context, files []File, witness verify.Witness, lastKnownInd
 
 // survey orders the pool, and finds the landmarks and the compaction mark.
 func (s *salvager) survey(ctx context.Context) (h *history, err error) {
-	buckets := db.NewBuckets()
 	if commits := s.pool.commits(); len(commits) > 0 {
-		buckets = commits[0].Buckets
-	}
-	s.writes, err = match.ReadWrites(ctx, s.Log.Between(0, s.Log.Last()), buckets)
-	if err != nil {
-		return nil, err
+		s.writes = s.writes.For(commits[0].Buckets)
 	}
 	h, err = s.pool.order(s.writes)
 	if err != nil || h.lastRevision() == 0 && len(s.pool.commits()) == 0 {
