@@ -201,7 +201,9 @@ func TestAnExportIsTheWayDownOneRelease(t *testing.T) {
 			older := fixtures.NewServer(t, v-1, "a")
 			fixtures.CopyTo(t, s.Dir, older.Dir)
 			older.Launch()
-			if !strings.Contains(older.WaitExit(), release.DowngradeRefusal(v-1)) {
+			// A server that stopped before it stored its storage version is refused for its cluster version.
+			said := older.WaitExit()
+			if !strings.Contains(said, release.DowngradeRefusal(v-1)) && !strings.Contains(said, "invalid downgrade") {
 				t.Errorf("etcd %s said:\n%s", v-1, older.LogTail())
 			}
 

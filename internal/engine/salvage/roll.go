@@ -123,12 +123,45 @@ func (s *salvager) replayFrom(ctx context.Context, a *anchored, at stage) (*roll
 	switch {
 	case err != nil:
 		return nil, err
-	case len(with.disagreeing) > len(without.disagreeing):
+	case len(with.disagreeing) > 0 && len(without.disagreeing) > 0:
+		if mixed, err := s.replayWithSome(ctx, a, at, named); mixed != nil || err != nil {
+			return mixed, err
+		}
+	}
+	if len(with.disagreeing) > len(without.disagreeing) {
 		return without, nil
 	}
 	// A client seldom names a lease that has ended, and then revokes it.
 	with.isAmbiguous = len(with.disagreeing) == len(without.disagreeing) && with.Revision != without.Revision
 	return with, nil
+}
+
+// replayWithSome tries the readings in which only some of the leases existed. It returns one
+// that the records agree with, or nil.
+func (s *salvager) replayWithSome(ctx context.Context, a *anchored, at stage, leases []int64) (found *roll, err error) {
+	const mostLeases = 3 // each one more doubles the replays
+	if len(leases) > mostLeases {
+		return nil, nil
+	}
+	for subset := 1; subset < 1<<len(leases)-1; subset++ {
+		var some []int64
+		for i, id := range leases {
+			if subset>>i&1 == 1 {
+				some = append(some, id)
+			}
+		}
+		made, err := s.replayOnce(ctx, a, at, some)
+		switch {
+		case err != nil:
+			return nil, err
+		case len(made.disagreeing) > 0:
+		case found == nil:
+			found = made
+		default:
+			found.isAmbiguous = true
+		}
+	}
+	return found, nil
 }
 
 func (s *salvager) replayOnce(ctx context.Context, a *anchored, at stage, leases []int64) (*roll, error) {
