@@ -23,7 +23,8 @@ func (a *app) inspectCommand() *cobra.Command {
 term wins, and then the longer log. The saved output of "inspect -w json" can
 stand in for a data dir on another host.
 
-It reads the whole WAL but little of the db. Use doctor to check everything.`,
+It reads the whole WAL. It reads little of a db that ends with the last write
+that it has applied. Use doctor to check everything.`,
 		Example: `  etcdrescue inspect /var/lib/etcd
   etcdrescue inspect /var/lib/etcd -w json > node2.json
   etcdrescue inspect /var/lib/etcd node2.json node3.json

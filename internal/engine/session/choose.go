@@ -7,7 +7,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
-	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 )
 
 // choice is the outcome of the search for a base.
@@ -26,8 +25,10 @@ func (x *examiner) choose(ctx context.Context) (*choice, error) {
 	c := &choice{bases: x.candidates()}
 	forks := x.compareDBs(c.bases)
 	slices.SortStableFunc(c.bases, func(a, b *Base) int { return plan.ExamineFirst(a.Candidate, b.Candidate) })
-	if x.options.Depth == Shallow && x.trustFirst(c) {
-		return c, nil
+	if x.options.Depth == Shallow {
+		if isTrusted, err := x.trustFirst(ctx, c); isTrusted || err != nil {
+			return c, err
+		}
 	}
 	if err := x.examineAll(ctx, c); err != nil {
 		return nil, err
@@ -93,28 +94,4 @@ func (x *examiner) lastKnownIndex(bases []*Base) uint64 {
 		}
 	}
 	return last
-}
-
-// trustFirst takes the best candidate unread if nothing speaks against it.
-func (x *examiner) trustFirst(c *choice) bool {
-	if len(c.bases) == 0 || len(x.sources) > 1 {
-		return false
-	}
-	b, lastKnown := c.bases[0], x.lastKnownIndex(c.bases)
-	if b.Tree == nil || len(b.Tree.Damage)+len(b.File.Damage) > 0 {
-		return false
-	}
-	isAheadOfLog := x.log.Last() > 0 && b.Index > x.log.Last()
-	hasStrangers := len(x.events.knownIDs) > 0 && !slices.ContainsFunc(x.events.knownIDs, b.Tree.State.Roster.Knows)
-	if b.Index == 0 || b.Reach < lastKnown || isAheadOfLog || hasStrangers {
-		return false
-	}
-	revision, isSound := b.Tree.LastRevision()
-	if !isSound {
-		return false
-	}
-	b.Store = store.FromTree(b.Tree, revision, 0)
-	x.applyVersion(b)
-	c.best, c.lastKnownIndex = b, lastKnown
-	return true
 }

@@ -32,7 +32,8 @@ const (
 	Chosen Depth = iota
 	// Every checks every db in full.
 	Every
-	// Shallow trusts a db whose metadata buckets and last leaf are sound.
+	// Shallow trusts a db whose metadata buckets are sound, and whose last record is the
+	// log's last applied write. Otherwise it is Chosen.
 	Shallow
 )
 
