@@ -13,6 +13,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -145,6 +146,24 @@ func (j *Journal) MayRefuse(stored []db.Alarm, index uint64, needsSpace bool) bo
 	return slices.ContainsFunc(stored, mayBeUp) || slices.ContainsFunc(j.alarmOrder, mayBeUp)
 }
 
+// ShowsAlarm reports whether the journal's own entries leave an alarm up after an entry.
+func (j *Journal) ShowsAlarm(index uint64) bool {
+	return slices.ContainsFunc(j.alarmOrder, func(alarm db.Alarm) bool {
+		past := upTo(j.alarms[alarm], index)
+		return len(past) > 0 && past[len(past)-1].begins
+	})
+}
+
+// ShowsLease reports whether the journal's own entries leave a lease granted after an entry.
+func (j *Journal) ShowsLease(id int64, index uint64) bool {
+	past := upTo(j.leases[id], index)
+	if len(past) == 0 {
+		return false
+	}
+	last := past[len(past)-1]
+	return last.begins && !j.ShowsAlarm(last.index)
+}
+
 func liesBetween(index, from, to uint64) bool {
 	return from == Anytime || min(from, to) < index && index <= max(from, to)
 }
@@ -155,10 +174,7 @@ func anyBetween(changes []change, from, to uint64) bool {
 
 // upTo returns the changes up to an entry.
 func upTo(changes []change, index uint64) []change {
-	if i := slices.IndexFunc(changes, func(c change) bool { return c.index > index }); i >= 0 {
-		return changes[:i]
-	}
-	return changes
+	return changes[:sort.Search(len(changes), func(i int) bool { return changes[i].index > index })]
 }
 
 // Alarms takes the alarms as they were after the entry at from, and returns them

@@ -3,8 +3,8 @@ package keys
 import (
 	"k8s.io/utils/third_party/forked/golang/btree"
 
+	"github.com/etcdrescue/etcdrescue/internal/etcd/journal"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
-	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -16,8 +16,8 @@ type ledger struct {
 	// present are the keys that may exist, in order.
 	present *btree.BTree[Name]
 	leased  map[Lease][]Name
-	granted map[Lease]bool
-	alarms  map[db.Alarm]bool
+	// journal has the leases and alarms of the entries so far.
+	journal journal.Journal
 }
 
 type standing struct {
@@ -32,7 +32,7 @@ type standing struct {
 func newLedger(selection Selection) *ledger {
 	l := &ledger{
 		selection: selection, keys: map[Name]*standing{}, present: btree.NewOrdered[Name](32),
-		leased: map[Lease][]Name{}, granted: map[Lease]bool{}, alarms: map[db.Alarm]bool{},
+		leased: map[Lease][]Name{},
 	}
 	if len(selection.End) == 0 && selection.Selects(selection.Key) {
 		l.present.ReplaceOrInsert(Name(selection.Key))
@@ -65,20 +65,9 @@ func (l *ledger) note(c *Change) {
 
 // follow takes in the leases and alarms that an entry begins or ends.
 func (l *ledger) follow(e *wal.Entry) {
-	switch e.Kind() {
-	case wal.Alarm:
-		if alarm, raised, ok := request.AlarmChange(e); ok && raised {
-			l.alarms[alarm] = true
-		} else if ok {
-			delete(l.alarms, alarm)
-		}
-	case wal.LeaseGrant:
-		request.Ops(e, func(op *request.Op) { l.granted[Lease(op.Lease)] = len(l.alarms) == 0 })
-	case wal.LeaseRevoke:
-		request.Ops(e, func(op *request.Op) {
-			delete(l.granted, Lease(op.Lease))
-			delete(l.leased, Lease(op.Lease))
-		})
+	l.journal.Add(e)
+	if e.Kind() == wal.LeaseRevoke {
+		request.Ops(e, func(op *request.Op) { delete(l.leased, Lease(op.Lease)) })
 	}
 }
 
@@ -86,11 +75,19 @@ func (l *ledger) follow(e *wal.Entry) {
 // stopped an entry.
 func (l *ledger) mayBeRefused(e *wal.Entry) bool {
 	user := string(request.HeaderOf(e).User)
-	doubt := len(l.alarms) > 0 || user != "" && user != "root"
+	mayBeDenied := user != "" && user != "root"
+	if mayBeDenied || l.journal.ShowsAlarm(e.Index) {
+		return true
+	}
+	mayLackSomething := false
 	request.Ops(e, func(op *request.Op) {
-		doubt = doubt || op.Verb == request.Put && (op.Lease != 0 && !l.granted[Lease(op.Lease)] || op.KeepsValue || op.KeepsLease)
+		mayLackLease := op.Lease != 0 && !l.journal.ShowsLease(op.Lease, e.Index)
+		needsKey := op.KeepsValue || op.KeepsLease
+		if op.Verb == request.Put && (mayLackLease || needsKey) {
+			mayLackSomething = true
+		}
 	})
-	return doubt
+	return mayLackSomething
 }
 
 // rulesOut reports whether an entry's precondition cannot have held. Of the
