@@ -174,7 +174,7 @@ func (id Identity) inOldCluster(old OldIdentity) (Identity, error) {
 	}
 	if len(id.Dropped) > 0 {
 		id.Warnings = append(id.Warnings, fmt.Sprintf(
-			"with --keep-cluster-id, %s will exit for good on reaching this member, even as a healthy majority", listMembers(id.Dropped)))
+			"since the cluster ID is kept, %s will exit for good on reaching this member, even as a healthy majority", listMembers(id.Dropped)))
 	}
 	return id, nil
 }

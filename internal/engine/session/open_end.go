@@ -17,7 +17,7 @@ import (
 func (v *View) OpenEnd(s *evidence.Source) string {
 	if s.Log == nil {
 		if s.Kind == source.DataDir {
-			return "it has no WAL (if etcd ran with --wal-dir, give that flag)"
+			return "it has no WAL (if etcd ran with --wal-dir, the same setting is needed here)"
 		}
 		return ""
 	}
