@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
-	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/input/image"
 	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
+	"github.com/etcdrescue/etcdrescue/internal/output/carving"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
@@ -42,7 +42,7 @@ disk. Until carve is done, stop all writes to the disk, and stop fstrim.`,
 				a.say(fmt.Sprintf("Warning: %s is mounted for writing at %s. Each write there can overwrite the deleted data. Unmount it, or stop what writes to it.",
 					text.Escape(m.Name), text.Escape(text.List(points, 3))))
 			}
-			found, err := session.Carve(c.Context(), m, out, a.reading)
+			found, err := carving.Write(c.Context(), m, out, a.reading)
 			if err != nil {
 				return err
 			}
@@ -57,7 +57,7 @@ disk. Until carve is done, stop all writes to the disk, and stop fstrim.`,
 	return c
 }
 
-func (a *app) showCarved(found *session.Carving) error {
+func (a *app) showCarved(found *carving.Result) error {
 	first := found.Dirs[0]
 	a.out.paragraph(fmt.Sprintf("Found %s on %s. The furthest comes first.", text.Count(len(found.Dirs), "data dir"), text.Escape(found.Image)))
 	a.out.line("")
@@ -73,7 +73,7 @@ func (a *app) showCarved(found *session.Carving) error {
 	a.out.field("Doubts", first.Reasons[:min(len(first.Reasons), listed)]...)
 	a.out.field("Note", found.Notes...)
 	a.out.line("")
-	if first.Completeness == session.CarvedUnusable {
+	if first.Completeness == carving.Unusable {
 		a.out.paragraph("The first dir cannot be recovered without a backup or another member's dir. See what it holds:")
 		a.out.command(2, text.Command("etcdrescue", "doctor", first.Path))
 		return nil
@@ -84,7 +84,7 @@ func (a *app) showCarved(found *session.Carving) error {
 	return nil
 }
 
-func carvedTable(dirs []session.CarvedDir) (header []string, rows [][]string) {
+func carvedTable(dirs []carving.Dir) (header []string, rows [][]string) {
 	id := func(id cluster.ID, inferred bool) string {
 		switch {
 		case id == 0:
@@ -95,7 +95,7 @@ func carvedTable(dirs []session.CarvedDir) (header []string, rows [][]string) {
 		return id.String()
 	}
 	header = []string{"DIR", "CLUSTER", "MEMBER", "REVISION", "KEYS", "STATE"}
-	hasTime := slices.ContainsFunc(dirs, func(d session.CarvedDir) bool { return d.CarvedState != nil && !d.Time.IsZero() })
+	hasTime := slices.ContainsFunc(dirs, func(d carving.Dir) bool { return d.State != nil && !d.Time.IsZero() })
 	if hasTime {
 		header = append(header, "LAST WRITE")
 	}
@@ -104,10 +104,10 @@ func carvedTable(dirs []session.CarvedDir) (header []string, rows [][]string) {
 		if d.MemberName != "" {
 			member = text.Escape(d.MemberName)
 		}
-		if d.CarvedState != nil {
+		if d.State != nil {
 			revision, keys = strconv.FormatInt(d.Revision, 10), strconv.Itoa(d.Keys)
 		}
-		if d.CarvedState != nil && !d.Time.IsZero() {
+		if d.State != nil && !d.Time.IsZero() {
 			when = clock.Format(d.Time)
 		}
 		row := []string{filepath.Base(d.Path), id(d.ClusterID, d.IDsInferred), member, revision, keys, string(d.Completeness), when}

@@ -58,9 +58,6 @@ var layout = []struct{ name, mayImport string }{
 	{"input/backups", common + "input/source input/evidence"},
 	{"input/carve", common + "input/image"},
 
-	// The session dates backups and cuts, so the clock is below the engine.
-	{"kube/clock", common},
-
 	{"engine/loss", common},
 	{"engine/store", common},
 	{"engine/raftlog", common + "input/evidence"},
@@ -70,9 +67,10 @@ var layout = []struct{ name, mayImport string }{
 	{"engine/verify", common + "input/evidence engine/raftlog engine/store engine/replay engine/match engine/rewind"},
 	{"engine/salvage", common + "input/evidence engine/loss engine/raftlog engine/store engine/replay engine/match engine/rewind engine/verify"},
 	{"engine/plan", common + "engine/loss engine/raftlog engine/verify"},
-	{"engine/session", common + "input/ engine/ kube/clock"},
+	{"engine/session", common + "input/ engine/"},
 	{"engine/sweep", ""},
 
+	{"kube/clock", common},
 	{"kube/cascade", common},
 	{"kube/encryption", common},
 	{"kube/readable", common},
@@ -94,12 +92,13 @@ var layout = []struct{ name, mayImport string }{
 	{"output/cluster", common + "kube/cascade"},
 	{"output/datadir", common + "input/ engine/store engine/replay"},
 	{"output/swap", common + "input/ engine/plan"},
+	{"output/carving", common + "input/ engine/loss engine/session kube/clock"},
 	{"output/redact", common + "input/ engine/session"},
 	{"output/report", common + "input/ engine/session query/"},
 
 	{"recover", common + "input/ engine/loss engine/raftlog engine/store engine/replay engine/plan engine/session " +
 		"kube/clock kube/times query/doctor output/steps output/datadir output/swap"},
-	{"cmd/etcdrescue", common + "input/ engine/session kube/ query/ output/cluster output/redact output/report recover"},
+	{"cmd/etcdrescue", common + "input/ engine/session kube/ query/ output/carving output/cluster output/redact output/report recover"},
 
 	{"fixtures", readers + "sys/"},
 	{"fixtures/forge", readers + "fixtures"},

@@ -1,4 +1,6 @@
-package session
+// Package carving writes the data dirs that package carve finds on a disk, and says
+// what a recovery can make of each.
+package carving
 
 import (
 	"cmp"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/input/carve"
 	"github.com/etcdrescue/etcdrescue/internal/input/image"
 	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
@@ -25,29 +28,29 @@ type Completeness string
 
 // The degrees of completeness.
 const (
-	// CarvedWhole gives a proved state, with no consent.
-	CarvedWhole Completeness = "whole"
-	// CarvedUnproved lacks nothing that can be seen, but has doubts that need consent.
-	CarvedUnproved Completeness = "unproved"
-	// CarvedPartial has lost some data.
-	CarvedPartial Completeness = "partial"
-	// CarvedUnusable gives no state without another source.
-	CarvedUnusable Completeness = "unusable"
+	// Whole gives a proved state, with no consent.
+	Whole Completeness = "whole"
+	// Unproved lacks nothing that can be seen, but has doubts that need consent.
+	Unproved Completeness = "unproved"
+	// Partial has lost some data.
+	Partial Completeness = "partial"
+	// Unusable gives no state without another source.
+	Unusable Completeness = "unusable"
 )
 
-// Carving is what was found on a disk.
-type Carving struct {
+// Result is what was found on a disk.
+type Result struct {
 	Image string `json:"image"`
 	// Dirs come with the furthest first.
-	Dirs         []CarvedDir   `json:"dirs"`
+	Dirs         []Dir         `json:"dirs"`
 	ScannedBytes int64         `json:"scanned_bytes"`
 	ScanSeconds  float64       `json:"scan_seconds"`
 	Unreadable   []image.Range `json:"unreadable,omitempty"`
 	Notes        []string      `json:"notes,omitempty"`
 }
 
-// CarvedDir is one data dir, as a recovery will see it.
-type CarvedDir struct {
+// Dir is one data dir, as a recovery will see it.
+type Dir struct {
 	Path string `json:"path"`
 	// The IDs are zero if they are unknown. IDsInferred means that no WAL segment states them.
 	ClusterID   cluster.ID `json:"cluster_id"`
@@ -56,7 +59,7 @@ type CarvedDir struct {
 	MemberName  string     `json:"member_name,omitempty"`
 	LastIndex   uint64     `json:"last_index"`
 	// State is nil if the dir is unusable.
-	*CarvedState
+	*State
 	Completeness Completeness `json:"completeness"`
 	// Reasons say why it is not whole.
 	Reasons []string `json:"reasons,omitempty"`
@@ -67,53 +70,53 @@ type CarvedDir struct {
 	reach int64
 }
 
-// CarvedState is the state that a recovery gives.
-type CarvedState struct {
+// State is the state that a recovery gives.
+type State struct {
 	Revision int64 `json:"revision"`
 	Keys     int   `json:"keys"`
 	// Time is that of the last write, if Kubernetes has stamped any.
 	Time time.Time `json:"time,omitzero"`
 }
 
-// Carve searches a disk, and fills the folder out with a data dir for each member,
+// Write searches a disk, and fills the folder out with a data dir for each member,
 // wholly or not at all. It reads each dir as every other command will.
-func Carve(ctx context.Context, m *image.Image, out string, config Config) (*Carving, error) {
+func Write(ctx context.Context, m *image.Image, out string, config session.Config) (*Result, error) {
 	path, err := carve.CheckPlaces(m, out, config.TmpDir)
 	if err != nil {
 		return nil, err
 	}
-	var carving *Carving
+	var result *Result
 	err = disk.WriteFolder(path, func(folder string) error {
 		// The system's temporary folder is often on the very disk that is being read.
-		config := Config{TmpDir: cmp.Or(config.TmpDir, folder), EtcdVersion: config.EtcdVersion}
+		config := session.Config{TmpDir: cmp.Or(config.TmpDir, folder), EtcdVersion: config.EtcdVersion}
 		space := &scratch.Space{Parent: config.TmpDir}
 		found, err := carve.Write(ctx, m, folder, space)
 		if err := errors.Join(err, space.Close()); err != nil {
 			return err
 		}
-		carving = &Carving{Image: m.Name, ScannedBytes: found.ScannedBytes, ScanSeconds: found.ScanTime.Seconds(), Unreadable: found.Unreadable, Notes: found.Notes}
+		result = &Result{Image: m.Name, ScannedBytes: found.ScannedBytes, ScanSeconds: found.ScanTime.Seconds(), Unreadable: found.Unreadable, Notes: found.Notes}
 		for _, dir := range found.Dirs {
-			carving.Dirs = append(carving.Dirs, describeCarved(ctx, dir, folder, path, config))
+			result.Dirs = append(result.Dirs, describe(ctx, dir, folder, path, config))
 		}
 		return ctx.Err()
 	})
 	if err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(carving.Dirs, func(a, b CarvedDir) int { return cmp.Compare(b.reach, a.reach) })
-	return carving, nil
+	slices.SortStableFunc(result.Dirs, func(a, b Dir) int { return cmp.Compare(b.reach, a.reach) })
+	return result, nil
 }
 
-// describeCarved reads a dir in folder, and speaks of it as if it lay in out.
+// describe reads a dir in folder, and speaks of it as if it lay in out.
 // A dir that cannot be read is still kept: other sources may complete it.
-func describeCarved(ctx context.Context, found carve.Dir, folder, out string, config Config) CarvedDir {
-	dir := CarvedDir{
+func describe(ctx context.Context, found carve.Dir, folder, out string, config session.Config) Dir {
+	dir := Dir{
 		Path: filepath.Join(out, found.Name), ClusterID: found.ClusterID, MemberID: found.MemberID, IDsInferred: found.IDsInferred,
 		LastIndex: found.Record.LastIndex, OlderDBs: max(len(found.Record.DBs)-1, 0), reach: int64(found.Record.LastIndex),
 	}
 	path := filepath.Join(folder, found.Name)
 	if err := dir.read(ctx, path, config); err != nil {
-		dir.Completeness, dir.Reasons = CarvedUnusable, []string{err.Error()}
+		dir.Completeness, dir.Reasons = Unusable, []string{err.Error()}
 	}
 	for i, reason := range dir.Reasons {
 		dir.Reasons[i] = strings.ReplaceAll(reason, path, found.Name)
@@ -121,14 +124,14 @@ func describeCarved(ctx context.Context, found carve.Dir, folder, out string, co
 	return dir
 }
 
-func (d *CarvedDir) read(ctx context.Context, path string, config Config) (err error) {
-	s, err := Open(ctx, []string{path}, config)
+func (d *Dir) read(ctx context.Context, path string, config session.Config) (err error) {
+	s, err := session.Open(ctx, []string{path}, config)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
 	var census keyCensus
-	view, err := s.View(ctx, Options{Observer: &census})
+	view, err := s.View(ctx, session.Options{Observer: &census})
 	if err != nil {
 		return err
 	}
@@ -139,7 +142,7 @@ func (d *CarvedDir) read(ctx context.Context, path string, config Config) (err e
 	if err := view.Observe(ctx, state); err != nil {
 		return err
 	}
-	d.CarvedState = &CarvedState{Revision: state.Revision, Keys: len(census.live)}
+	d.State = &State{Revision: state.Revision, Keys: len(census.live)}
 	if timeline, err := census.readings.Timeline(); err == nil {
 		d.Time = timeline.Newest()
 	}
@@ -161,11 +164,11 @@ func completenessOf(losses []loss.Loss) Completeness {
 	}
 	switch {
 	case len(losses) == 0:
-		return CarvedWhole
+		return Whole
 	case slices.ContainsFunc(losses, isKnownLoss):
-		return CarvedPartial
+		return Partial
 	}
-	return CarvedUnproved
+	return Unproved
 }
 
 // keyCensus counts the keys that exist, and reads Kubernetes' clock. It keeps a hash of each key.
