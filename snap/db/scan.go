@@ -126,7 +126,7 @@ type planner struct {
 // height is a hint: whatever a worker is given, it walks to the leaves.
 func (p *planner) height(at subtree) (levels int) {
 	for page := new(Page); p.visit(page, at, 0) == nil && page.IsBranch; levels++ {
-		at = at.children(page)[0]
+		at = at.child(page, 0)
 	}
 	return levels
 }

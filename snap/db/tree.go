@@ -66,11 +66,12 @@ type Tree struct {
 	keys  *Element // nil if the bucket is lost
 	used  pageSet
 	bytes int64
+	found *trail // where the last Find went
 }
 
 // Tree reads the small buckets of a commit.
 func (f *File) Tree(c Commit) *Tree {
-	t := &Tree{File: f, Commit: c, Buckets: NewBuckets(), used: make(pageSet, f.Size/f.PageSize/64+1)}
+	t := &Tree{File: f, Commit: c, Buckets: NewBuckets(), used: make(pageSet, f.Size/f.PageSize/64+1), found: new(trail)}
 	var buckets []Element
 	t.readTree("", c.Root, func(e Element) {
 		e.Key, e.Value = bytes.Clone(e.Key), bytes.Clone(e.Value)
@@ -164,7 +165,7 @@ func (t *Tree) LastRevision() (int64, bool) {
 	if t.keys == nil {
 		return floor, len(t.Damage) == 0
 	}
-	p := t.descend(func(branch *Page) int { return len(branch.Elements) - 1 })
+	p := t.descend(new(trail), func(branch *Page) int { return len(branch.Elements) - 1 })
 	if p == nil {
 		return floor, false
 	}
@@ -209,43 +210,6 @@ func (t *Tree) checkFreelist(used pageSet) *Damage {
 		}
 		if free := le.Uint64(entry); free < 2 || free >= r.limit || !taken.claim(free, 1) {
 			return fail(fmt.Sprintf("lists page %d, which is in use, listed twice or does not exist", free))
-		}
-	}
-	return nil
-}
-
-// Find returns the record of a revision, without a scan. It reports false if
-// there is none, or the way to it is damaged.
-func (t *Tree) Find(revision Revision) (Record, bool) {
-	var record Record
-	key := revision.Append(nil)
-	leaf := t.descend(func(branch *Page) int {
-		above := slices.IndexFunc(branch.Elements, func(e Element) bool { return bytes.Compare(e.Key[:min(len(e.Key), revisionSize)], key) > 0 })
-		if above < 0 {
-			return len(branch.Elements) - 1
-		}
-		return max(above-1, 0)
-	})
-	if leaf == nil {
-		return record, false
-	}
-	i := slices.IndexFunc(leaf.Elements, func(e Element) bool { return bytes.HasPrefix(e.Key, key) })
-	found := i >= 0 && record.Decode(leaf.Elements[i])
-	return record, found
-}
-
-// descend returns the leaf of the bucket "key" that pick leads to, or nil.
-func (t *Tree) descend(pick func(branch *Page) int) *Page {
-	if t.keys == nil {
-		return nil
-	}
-	if leaf, isInline := t.keys.Inline(); isInline {
-		return leaf
-	}
-	p, r := new(Page), t.pager()
-	for at := (subtree{id: le.Uint64(t.keys.Value)}); r.visit(p, at, 0) == nil; at = at.children(p)[pick(p)] {
-		if !p.IsBranch {
-			return p
 		}
 	}
 	return nil

@@ -65,6 +65,15 @@ func (at subtree) children(branch *Page) []subtree {
 	return children
 }
 
+// child is one of children.
+func (at subtree) child(branch *Page, i int) subtree {
+	e, high := branch.Elements[i], at.high
+	if i+1 < len(branch.Elements) {
+		high = branch.Elements[i+1].Key
+	}
+	return subtree{e.Child, bytes.Clone(e.Key), bytes.Clone(high), append(slices.Clip(at.parents), at.id)}
+}
+
 // walk calls emit for each page under at in key order, until it returns false.
 func (r *pager) walk(p *Page, at subtree, ahead int64, emit func(step) bool) bool {
 	if d := r.visit(p, at, ahead); d != nil {
