@@ -104,10 +104,10 @@ func (c *catalog) carve(ctx context.Context, folder string) (*Result, error) {
 // worthWriting drops what holds no entry and no db. Past MaxDirs, it keeps those with a db.
 func worthWriting(all []*member) (members []*member, leftOut int) {
 	members = slices.DeleteFunc(slices.Clone(all), func(m *member) bool {
-		return m.db == nil && !slices.ContainsFunc(m.log.pieces, func(p *piece) bool { return p.first.index != 0 })
+		return !m.hasKeyPages() && !slices.ContainsFunc(m.log.pieces, func(p *piece) bool { return p.first.index != 0 })
 	})
 	leftOut = max(len(members)-MaxDirs, 0)
-	slices.SortStableFunc(members, func(a, b *member) int { return prefer(a.db != nil, b.db != nil) })
+	slices.SortStableFunc(members, func(a, b *member) int { return prefer(a.hasKeyPages(), b.hasKeyPages()) })
 	members = members[:len(members)-leftOut]
 	slices.SortStableFunc(members, func(a, b *member) int { return cmp.Compare(b.lastIndex(), a.lastIndex()) })
 	return members, leftOut

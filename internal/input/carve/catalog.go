@@ -58,11 +58,14 @@ type catalog struct {
 	blockSize int64
 
 	// pages has the places of pages, by address. A meta page is under its root's number.
-	pages     *table
-	roots     []root
-	pageSizes map[int64]int // how many meta pages state each
-	fileEnds  []pageID      // the sizes of db files in pages, in order
-	loneMetas int           // meta pages that lie apart from their twin
+	pages        *table
+	roots        []root
+	pageSizes    map[int64]int // how many meta pages state each
+	fileHeads    []fileHead
+	keyStretches []keyStretch // the longest first
+	fileEnds     []pageID     // the sizes of db files in pages, in order
+	// loneMetas lie apart from their twin. It stops growing once it shows copy-on-write.
+	loneMetas []fileHead
 
 	// runs has the runs by index and place in the sector. records has them by the
 	// fingerprints of their first and last records. In both, the tag is the runID.
@@ -90,7 +93,7 @@ type openExtent struct {
 	firstRoot int
 }
 
-// extentSummary is kept for the extents that hold a root.
+// extentSummary is kept for the extents that hold a root, and for the longest.
 type extentSummary struct {
 	pages          int32
 	pageSize       int32 // zero while there is one page
@@ -199,18 +202,36 @@ func (c *catalog) closeExtent() {
 	for i := e.firstRoot; i < len(c.roots); i++ {
 		c.roots[i].lies = e.extentSummary
 	}
-	if len(e.metas) == 1 {
-		c.loneMetas++
-	} else if len(e.metas) == 2 && len(c.fileEnds) < mostFiles {
-		c.fileEnds = append(c.fileEnds, max(e.metas[0].pages, e.metas[1].pages))
-	}
+	c.noteKeyStretch(keyStretch{e.id, e.extentSummary})
+	c.noteMetas(e.id, e.metas)
 	if len(c.roots) > mostRoots {
 		c.roots = pruneRoots(c.roots)
 	}
 }
 
+func (c *catalog) noteMetas(stretch uint32, metas []meta) {
+	if len(metas) == 0 {
+		return
+	}
+	head := fileHead{stretch, slices.MaxFunc(metas, func(a, b meta) int { return cmp.Compare(a.txID, b.txID) })}
+	switch {
+	case len(metas) == 1 && !c.writesMetasApart():
+		c.loneMetas = append(c.loneMetas, head)
+	case len(metas) == 2 && len(c.fileHeads) < mostFiles:
+		c.fileHeads = append(c.fileHeads, head)
+		c.fileEnds = append(c.fileEnds, head.newer.pages)
+	}
+}
+
+// writesMetasApart is a sign of copy-on-write, which puts each commit's meta page in a new place.
+func (c *catalog) writesMetasApart() bool {
+	const byChance = 8
+	return len(c.loneMetas) > byChance
+}
+
 func (c *catalog) seal() {
 	c.closeExtent()
+	c.pairLoneMetas()
 	const mostCuts = 16 // the smallest matter, since a new db is small
 	slices.Sort(c.fileEnds)
 	c.fileEnds = slices.Compact(c.fileEnds)

@@ -146,7 +146,7 @@ func (t *tree) chooseLeaf(s slot) *choice {
 	if s.parent < 0 && t.top != nil && s.near == t.top.place && !t.top.page.isBranch {
 		return t.top
 	}
-	all := t.loadAll(t.nearest(t.placesOf(s.address, leafPage), s.near), s.high)
+	all := t.withoutStrangers(t.loadAll(t.nearest(t.placesOf(s.address, leafPage), s.near), s.high))
 	// If every address of the tree has a page, it is no chance that this one has.
 	isPlausible := func(c *candidate) bool { return t.wasComplete || t.isPlausible(c.place.extent, s.near) }
 	if len(all) == 1 && isPlausible(all[0]) {

@@ -112,7 +112,40 @@ func (l *memberLog) mayPrecede(later *memberLog) bool {
 		return false
 	}
 	first := later.pieces[0]
-	return l.last.index < first.start() && (first.first.term == 0 || l.last.term <= first.first.term)
+	termsFit := first.first.term == 0 || l.last.term <= first.first.term
+	return l.last.index < first.start() && termsFit && !l.wasWrittenAfter(later)
+}
+
+// mostIDsUpTo is how far one process can count in the hole between two parts of a log.
+func (l *memberLog) mostIDsUpTo(later *memberLog) uint64 {
+	// Reads take IDs too, and are not logged.
+	const idsPerEntry, slack = 32, 4096
+	return slack + idsPerEntry*(later.pieces[0].start()-l.last.index)
+}
+
+// wasWrittenAfter goes by the time in the request IDs. A member that starts again on an
+// empty dir has the lower indexes but the later time, even if it gets the very same puts.
+func (l *memberLog) wasWrittenAfter(other *memberLog) bool {
+	for by, id := range other.pieces[0].firstRequests {
+		if l.lastRequests[by] > id+l.mostIDsUpTo(other) {
+			return true
+		}
+	}
+	return false
+}
+
+// beganAfter reports whether all of a log's requests are later than all of another's.
+func (l *memberLog) beganAfter(other *memberLog) bool {
+	const timeAndCounter = 1<<48 - 1
+	firsts := l.pieces[0].firstRequests
+	for _, first := range firsts {
+		for _, last := range other.lastRequests {
+			if first&timeAndCounter <= last&timeAndCounter {
+				return false
+			}
+		}
+	}
+	return len(firsts) > 0 && len(other.lastRequests) > 0
 }
 
 // sharesProcess reports whether one etcd process proposed entries on both sides of a hole.
@@ -121,11 +154,8 @@ func (l *memberLog) mayPrecede(later *memberLog) bool {
 // counter of 8 bits that carries into the time. So one process counts up in small
 // steps, and a process that starts one second later begins 256,000 higher.
 func (l *memberLog) sharesProcess(later *memberLog) bool {
-	// Reads take IDs too, and are not logged.
-	const idsPerEntry, slack = 32, 4096
-	first := later.pieces[0]
-	most := slack + idsPerEntry*(first.start()-l.last.index)
-	for by, id := range first.firstRequests {
+	most := l.mostIDsUpTo(later)
+	for by, id := range later.pieces[0].firstRequests {
 		before, proposed := l.lastRequests[by]
 		if proposed && max(id, before)-min(id, before) <= most {
 			return true
@@ -185,6 +215,13 @@ func (l *memberLog) segmentSize() (size int64, known bool) {
 		size += p.firstAt - l.pieces[i-1].endAt
 	}
 	return size, false
+}
+
+// isWholeLife reports whether the log runs from a member's birth into unused space.
+// Then no db of its history is known to be ahead of it.
+func (l *memberLog) isWholeLife() bool {
+	size, _ := l.segmentSize()
+	return l.isFromBirth() && l.pieces[len(l.pieces)-1].endsInZeros && size < wal.SegmentSize
 }
 
 // openEnd says why the log may once have gone on, or returns "".

@@ -20,6 +20,8 @@ type member struct {
 	// db is the newest commit, or nil. copies are older files of the same history.
 	db     *tree
 	copies []*tree
+	// orphans has the pages of a member of which nothing else is left.
+	orphans map[extentID]bool
 }
 
 func (m *member) lastIndex() uint64 {
@@ -28,6 +30,8 @@ func (m *member) lastIndex() uint64 {
 	}
 	return max(m.log.last.index, m.db.root.index)
 }
+
+func (m *member) hasKeyPages() bool { return m.db != nil || len(m.orphans) > 0 }
 
 func (m *member) trees() []*tree {
 	if m.db == nil {
@@ -52,6 +56,9 @@ type sorter struct {
 	owners map[extentID]*tree
 	// rosters has the members that a root in an extent names.
 	rosters map[extentID]roster
+	// wholeFiles and successors keep their pages from the other trees.
+	wholeFiles []wholeFile
+	successors []successor
 }
 
 // These bound the work on a disk with very many commits or scraps of logs.
@@ -69,6 +76,7 @@ func findMembers(ctx context.Context, c *catalog, logs []*memberLog) *sorter {
 	for _, r := range c.roots {
 		s.rosters[r.extent] = r.ids
 	}
+	s.findWholeFiles(ctx)
 	for i, log := range logs {
 		m := &member{ids: log.metadata, log: log}
 		if i < mostLogs || log.metadata != (wal.Metadata{}) {
@@ -77,6 +85,7 @@ func findMembers(ctx context.Context, c *catalog, logs []*memberLog) *sorter {
 		s.members = append(s.members, m)
 	}
 	s.mergeMembers()
+	s.noteSuccessors()
 	for _, r := range s.looseRoots() {
 		if ctx.Err() == nil && !s.isTaken(r) {
 			s.place(r)
@@ -87,6 +96,7 @@ func findMembers(ctx context.Context, c *catalog, logs []*memberLog) *sorter {
 		s.inferIDs(m)
 	}
 	s.markContested()
+	s.addOrphan(ctx)
 	slices.SortStableFunc(s.members, func(a, b *member) int { return cmp.Compare(b.lastIndex(), a.lastIndex()) })
 	return s
 }
@@ -119,23 +129,44 @@ func (s *sorter) isTaken(r root) bool {
 
 // dbOf returns the newest commit that belongs to a log, or nil.
 func (s *sorter) dbOf(ctx context.Context, log *memberLog) *tree {
-	for _, r := range s.rootsFor(log) {
+	roots := s.rootsFor(log)
+	for i, r := range roots {
 		if ctx.Err() != nil {
 			break
 		}
 		t := s.plant(r, log, s.isForeignTo(r.ids))
-		if t == nil {
+		if t == nil || !s.belongsToLog(t) {
+			continue
+		}
+		if !t.endsInLog() && s.anyEndsInLog(roots[i+1:], r.index, log) {
+			continue
+		}
+		// The records that the log confirmed may turn out to be another file's.
+		t = s.growApart(t)
+		if t == nil || !s.belongsToLog(t) {
 			continue
 		}
 		t.isUnwitnessed = !t.isMadeBy(log)
-		if t.isUnwitnessed && (!t.offersNoWitness(log) || s.closestLog(r) != log) {
-			continue
-		}
-		t.grow()
 		s.take(t)
 		return t
 	}
 	return nil
+}
+
+// anyEndsInLog looks for a better commit at an index. Two histories can both have one there.
+func (s *sorter) anyEndsInLog(roots []root, index uint64, log *memberLog) bool {
+	return slices.ContainsFunc(roots, func(r root) bool {
+		if r.index != index {
+			return false
+		}
+		t := s.plant(r, log, s.isForeignTo(r.ids))
+		return t != nil && t.endsInLog()
+	})
+}
+
+// belongsToLog goes by the index and the members only if there are no records to compare.
+func (s *sorter) belongsToLog(t *tree) bool {
+	return t.isMadeBy(t.log) || t.offersNoWitness(t.log) && s.closestLog(t.root) == t.log
 }
 
 // rootsFor lists the commits to try for a log, the newest first.
@@ -149,7 +180,9 @@ func (s *sorter) rootsFor(log *memberLog) []root {
 				strangers = append(strangers, r)
 			}
 		case r.index > log.last.index:
-			ahead = append(ahead, r)
+			if !log.isWholeLife() {
+				ahead = append(ahead, r)
+			}
 		default:
 			within = append(within, r)
 		}
@@ -238,11 +271,10 @@ func (s *sorter) place(r root) {
 			continue
 		}
 		isOvertaken = true
-		t := s.plant(r, m.log, s.isTakenOrForeignTo(r.ids))
+		t := s.freeTree(r, m.log)
 		if t == nil {
 			return
 		}
-		t.grow()
 		if m.log.covers(r.index) && t.isMadeBy(m.log) || t.isPastOf(m.db) {
 			if m.keep(t) {
 				s.take(t)
@@ -251,18 +283,26 @@ func (s *sorter) place(r root) {
 		}
 	}
 	m := &member{log: &memberLog{}}
-	m.db = s.plant(r, m.log, s.isTakenOrForeignTo(r.ids))
+	m.db = s.freeTree(r, m.log)
 	if m.db == nil {
 		return
 	}
-	m.db.grow()
 	// What is left of a member's earlier commits is not worth a dir.
 	isScrap := !m.db.provesTop() || m.db.leafCount < m.db.lostCount || m.db.isCopyOnWrite() && !m.db.isComplete()
-	if isOvertaken && isScrap {
+	if isOvertaken && isScrap && !s.isWholeFile(r) {
 		return
 	}
 	s.take(m.db)
 	s.members = append(s.members, m)
+}
+
+// freeTree returns a commit with the pages that no other file has, or nil.
+func (s *sorter) freeTree(r root, log *memberLog) *tree {
+	t := s.plant(r, log, s.isTakenOrForeignTo(r.ids))
+	if t == nil {
+		return nil
+	}
+	return s.growApart(t)
 }
 
 // addFallback looks for an earlier commit that has all its pages, if the newest
@@ -284,7 +324,8 @@ func (s *sorter) addFallback(ctx context.Context, m *member) {
 		if t == nil || !t.isNamed || !t.isMadeBy(m.log) {
 			continue
 		}
-		if t.grow(); t.isComplete() {
+		t = s.growApart(t)
+		if t != nil && t.isComplete() {
 			m.copies = append(m.copies, t)
 			return
 		}

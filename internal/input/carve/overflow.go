@@ -46,6 +46,8 @@ type pageReader struct {
 	*catalog
 	window   window
 	pageSize int64
+	// lookalikes has the extents of the dbs of other histories that have some of this one's addresses.
+	lookalikes map[extentID]bool
 	// strays has more origins for the page at an offset.
 	strays map[int64][]shift
 }
@@ -182,6 +184,9 @@ func (r *pageReader) gatherOverflow(p *page, high db.Revision) {
 		if o.blocks[block] == endsRight && (o.change == costOfNearbyBlock || r.hasRivalEnd(p, block, origins)) {
 			p.blocks[block] = silent // values of one size all end alike
 		}
+		if o.blocks[block] == anchored && o.change == costOfNearbyBlock && len(r.lookalikes) > 0 {
+			p.blocks[block] = silent // the other db may have the same revisions in the same places
+		}
 		chosen = cameFrom[block][chosen]
 	}
 }
@@ -199,9 +204,14 @@ func (r *pageReader) originsOf(p *page, high db.Revision) []origin {
 	const mostNamed, numbersAhead = 16, 16
 	origins := []origin{r.originAt(p, p.place.at, costOfNamedExtent, high)}
 	next := p.id + pageID(p.span)
+	var foreign []shift
 	for later := range r.numbered(next, next+numbersAhead) {
 		at := later.at - int64(later.address.id()-p.id)*r.pageSize
-		if later.kind.has(startsExtent) && at != p.place.at {
+		switch {
+		case !later.kind.has(startsExtent) || at == p.place.at:
+		case r.lookalikes[later.extent]:
+			foreign = append(foreign, shift(at))
+		default:
 			origins = append(origins, r.originAt(p, at, costOfNamedExtent+int(later.address.id()-next), high))
 		}
 		if len(origins) > mostNamed {
@@ -214,7 +224,7 @@ func (r *pageReader) originsOf(p *page, high db.Revision) []origin {
 	}
 	lastUsed := (p.elements[p.last()].end - 1) / int(r.blockSize)
 	for _, at := range guesses {
-		if slices.ContainsFunc(origins, func(o origin) bool { return o.at == int64(at) }) {
+		if slices.Contains(foreign, at) || slices.ContainsFunc(origins, func(o origin) bool { return o.at == int64(at) }) {
 			continue
 		}
 		o := r.originAt(p, int64(at), costOfNearbyBlock, high)

@@ -17,8 +17,23 @@ func (t *tree) isMadeBy(log *memberLog) bool {
 		t.newestRecords(fewPuts, w.see)
 		return w.endsConfirmed()
 	}
-	t.newestRecords(manyPuts, w.see)
+	if t.top == nil {
+		t.newestRecords(manyPuts, w.see)
+		return w.agrees()
+	}
+	for _, leaf := range t.lastLeaves(t.top.page, db.Revision{}, &need{puts: manyPuts}, 0) {
+		if !t.disputed[leaf.place.extent] {
+			leaf.eachRecord(w.see)
+		}
+	}
 	return w.agrees()
+}
+
+// endsInLog reports whether the tree's log made its very last put.
+func (t *tree) endsInLog() bool {
+	w := witness{log: t.log, puts: t.puts, upTo: t.root.index}
+	t.newestRecords(1, w.see)
+	return w.streak > 0
 }
 
 // offersNoWitness reports whether isMadeBy has nothing to compare.
@@ -34,12 +49,13 @@ type sample struct {
 	revision db.Revision
 	size     int
 	start    []byte
+	leafAt   int64 // in the image
 }
 
 func sampleOf(r *db.Record) sample {
 	const kept = 256
 	value := r.Stored.Value
-	return sample{r.Revision, len(value), bytes.Clone(value[:min(len(value), kept)])}
+	return sample{revision: r.Revision, size: len(value), start: bytes.Clone(value[:min(len(value), kept)])}
 }
 
 // isPastOf reports whether t is an earlier state of the same history as later.
@@ -71,6 +87,9 @@ func (t *tree) isPastOf(later *tree) bool {
 			if c == nil || c.page.isBroken() || samples[0].revision.Compare(s.first) < 0 && len(t.gaps) > 0 {
 				continue
 			}
+			if c.at == samples[0].leafAt && !later.logHasRecordsOf(c.page) {
+				continue // a page agrees with itself, whoever's it is
+			}
 			if !check(c.page.eachRecord, samples[0]) {
 				return false
 			}
@@ -80,13 +99,23 @@ func (t *tree) isPastOf(later *tree) bool {
 	return same > 0 && same >= min(convincing, wanted)
 }
 
+// logHasRecordsOf reports whether the tree's log made the records of a leaf.
+func (t *tree) logHasRecordsOf(leaf *page) bool {
+	w := witness{log: t.log, puts: t.puts, upTo: t.log.last.index}
+	leaf.eachRecord(w.see)
+	return w.agrees()
+}
+
 // samplesUpTo returns records from all over the tree, in order. The last one that
 // is old enough is among them, since that is where a fork would show.
 func (t *tree) samplesUpTo(revision int64) (samples []sample) {
 	const spread = 32
+	leafAt := t.root.at
 	take := func(r *db.Record) {
 		if r.Main <= revision && (len(samples) == 0 || samples[len(samples)-1].revision.Compare(r.Revision) < 0) {
-			samples = append(samples, sampleOf(r))
+			next := sampleOf(r)
+			next.leafAt = leafAt
+			samples = append(samples, next)
 		}
 	}
 	if t.top == nil {
@@ -103,6 +132,7 @@ func (t *tree) samplesUpTo(revision int64) (samples []sample) {
 			continue
 		}
 		if c := t.chooseLeaf(s); c != nil {
+			leafAt = c.at
 			c.page.eachRecord(take)
 		}
 	}

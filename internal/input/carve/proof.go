@@ -2,6 +2,7 @@ package carve
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -30,9 +31,21 @@ func (t *tree) meet(others []*tree) {
 	for _, other := range others {
 		for e, ours := range t.tallies {
 			if theirs := other.tallies[e]; theirs != nil {
-				ours.isContested = ours.isContested || theirs.fit() >= ours.fit()
+				ours.isContested = ours.isContested || theirs.fit() >= ours.fit() || t.disputed[e] && other.owned[e]
 				ours.isShared = ours.isShared || 2*theirs.matches >= ours.matches
 			}
+		}
+		t.noteLookalike(other)
+	}
+}
+
+func (t *tree) noteLookalike(other *tree) {
+	theirs := maps.Clone(other.owned)
+	maps.DeleteFunc(theirs, func(e extentID, _ bool) bool { return t.owned[e] })
+	for e := range theirs {
+		if t.tallies[e] != nil {
+			maps.Copy(t.lookalikes, theirs)
+			return
 		}
 	}
 }

@@ -78,11 +78,19 @@ func (r *pageReader) findStrays(ctx context.Context, all []wanted) {
 	}
 }
 
-// isOfOtherPage reports whether another page of the same size starts at origin. Leaves
-// with values of one size end alike, and one must not be given the end of another.
+// isOfOtherPage reports whether another page of the same size starts at origin, or one of
+// another history. Leaves with values of one size end alike, and one must not be given the end of another.
 func (r *pageReader) isOfOtherPage(p *page, origin int64) bool {
 	header := make([]byte, sectorSize)
 	r.image.Read(header, origin)
 	other, isPage := parsePageHeader(header)
-	return isPage && other.span == p.span && other.id != p.id
+	if !isPage {
+		return false
+	}
+	for at := range r.numbered(other.id, other.id) {
+		if at.at == origin && r.lookalikes[at.extent] {
+			return true
+		}
+	}
+	return other.span == p.span && other.id != p.id
 }

@@ -75,21 +75,24 @@ func metadataOf(t *testing.T, dir *scene.Dir) wal.Metadata {
 	return log.Metadata
 }
 
+// trials returns the usual number of trials, unless CARVE_TRIALS gives another.
+func trials(usual int) int {
+	if count, err := strconv.Atoi(os.Getenv("CARVE_TRIALS")); err == nil {
+		return count
+	}
+	return usual
+}
+
 // TestScatteredDirs lays old dirs into images among decoys, and overwrites a share.
-// CARVE_TRIALS raises the number of trials for each scene.
 func TestScatteredDirs(t *testing.T) {
 	t.Parallel()
-	trials, err := strconv.Atoi(os.Getenv("CARVE_TRIALS"))
-	if err != nil {
-		trials = 8
-	}
 	seeds := []uint64{16, 17, 18, 19}
 	for i, seed := range seeds {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			t.Parallel()
 			s, other := scene.Load(t, seed), scene.Load(t, seeds[(i+1)%len(seeds)])
 			judge := oracle.New(s)
-			for number := range trials {
+			for number := range trials(8) {
 				t.Run(strconv.Itoa(number), func(t *testing.T) { newTrial(s, other, number).run(t, judge) })
 			}
 		})

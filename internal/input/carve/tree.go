@@ -40,6 +40,11 @@ type tree struct {
 
 	tallies map[extentID]*tally
 	owned   map[extentID]bool
+	// disputed are the extents that may as well be another file's. They prove nothing about this one.
+	disputed   map[extentID]bool
+	successors []successor
+	// logMadeAll means that the log has every put of this history.
+	logMadeAll bool
 	// neighbours are the other files on the disk.
 	neighbours []*tree
 	// isUnwitnessed means that only its index and members tie it to its log.
@@ -89,17 +94,14 @@ func (c *catalog) plant(r root, log *memberLog, isExcluded func(extentID) bool) 
 
 func (c *catalog) newTree(pageSize int64, log *memberLog, isExcluded func(extentID) bool) *tree {
 	return &tree{
-		pageReader: pageReader{catalog: c, window: window{image: c.image}, pageSize: pageSize}, log: log, isExcluded: isExcluded,
+		pageReader: pageReader{catalog: c, window: window{image: c.image}, pageSize: pageSize, lookalikes: map[extentID]bool{}},
+		log:        log, isExcluded: isExcluded,
 		chosen: map[address]*choice{}, tallies: map[extentID]*tally{}, owned: map[extentID]bool{}, lost: map[address]bool{}, bucketOf: map[address]string{},
 	}
 }
 
-// isCopyOnWrite reports whether the file system keeps earlier states of the file's
-// pages. It then writes the two meta pages apart, at each commit.
-func (t *tree) isCopyOnWrite() bool {
-	const byChance = 8
-	return t.log.isCopyOnWrite() || t.loneMetas > byChance
-}
+// isCopyOnWrite reports whether the file system keeps earlier states of the file's pages.
+func (t *tree) isCopyOnWrite() bool { return t.log.isCopyOnWrite() || t.writesMetasApart() }
 
 func (t *tree) hasRoot() bool { return t.buckets != nil }
 
@@ -137,9 +139,11 @@ func (t *tree) readBuckets() bool {
 }
 
 // branchAt turns a parent's note into the parent's own place.
-func (t *tree) branchAt(note place) place {
-	h, _ := parsePageHeader(t.window.at(note.at, sectorSize))
-	for p := range t.numbered(h.id, h.id) {
+func (c *catalog) branchAt(note place) place {
+	sector := make([]byte, sectorSize)
+	c.image.Read(sector, note.at)
+	h, _ := parsePageHeader(sector)
+	for p := range c.numbered(h.id, h.id) {
 		if p.at == note.at {
 			return p
 		}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -152,7 +153,8 @@ func (d *dirWriter) filesOf(ctx context.Context, m *member) (files []dbFile) {
 	// The newest file may have lost all its roots, so that only a backup was found.
 	if m.db == nil || m.db.isComplete() && !m.log.runsFrom(m.db.root.index) {
 		rootless := d.newTree(d.commonPageSize(), m.log, func(extentID) bool { return false })
-		if loose := d.findLoose(ctx, m, rootless); len(loose) > 0 {
+		maps.Copy(rootless.owned, m.orphans)
+		if loose := d.findLoose(ctx, m, rootless); len(loose)+len(m.orphans) > 0 {
 			add(rootless, m.log.last.index, loose)
 		}
 	}

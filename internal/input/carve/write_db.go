@@ -194,7 +194,7 @@ func (w *dbWriter) checkValues(leaf *page, matters func(*db.Record) bool) {
 		if !isSilent {
 			return
 		}
-		if _, isLogged := w.log.indexOf(w.puts, hashPut(r.Key, r.Value), 0); isLogged {
+		if w.logHasPut(r) {
 			return
 		}
 		if !matters(r) {
@@ -227,6 +227,9 @@ func (w *dbWriter) writeFree(ctx context.Context, extents map[extentID]bool) {
 		}
 		p, ok := w.load(at, db.Revision{})
 		if !ok || !w.owned[at.extent] && !at.kind.has(holdsRevisions) {
+			continue
+		}
+		if at.kind.has(leafPage|holdsRevisions) && w.isStranger(p) {
 			continue
 		}
 		span := min(w.room(p), w.untouched(p))
