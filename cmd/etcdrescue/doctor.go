@@ -104,7 +104,7 @@ func (a *app) examine(ctx context.Context, r *session.Session, f *doctorFlags) e
 	case d.Count(doctor.Error) > 0, f.strict && d.Count(doctor.Warning) > 0:
 		return errors.Join(errFound, err)
 	case options.RunningError != nil:
-		return errors.New("no endpoint said whether it has a quorum, so the cures above are for both cases")
+		return errors.New("no endpoint said whether it has a quorum, so any cure above says when it applies")
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
@@ -55,7 +56,11 @@ exits with 4 if they have one.`,
 			if err := a.checkClientFlags(c, &f.client); err != nil {
 				return err
 			}
-			return a.recover(c.Context(), sources, &f)
+			err := a.recover(c.Context(), sources, &f)
+			if a.reading.Live && errors.Is(err, etcdrecover.ErrRunning) {
+				return fmt.Errorf("--live is for export and the reading commands, and not for recover. %w", err)
+			}
+			return err
 		},
 	}
 	flags := c.Flags()
@@ -112,12 +117,14 @@ func (a *app) recover(ctx context.Context, sources []string, f *recoverFlags) er
 			return err
 		}
 	}
-	alive, err := a.askEndpoints(ctx, &f.client)
+	running, err := askEndpoints(ctx, &f.client)
 	if err != nil {
 		return err
 	}
-	if len(alive) > 0 && f.InitialCluster == "" { // no plan can change that
-		return refuseBeside(alive, 0)
+	if f.InitialCluster == "" { // no plan can change that
+		if err := refuseBeside(running, 0); err != nil {
+			return err
+		}
 	}
 
 	config := a.config()
@@ -130,9 +137,10 @@ func (a *app) recover(ctx context.Context, sources []string, f *recoverFlags) er
 		if err != nil {
 			return a.showIfRefusal(err)
 		}
-		if err := refuseBeside(alive, plan.ClusterID); err != nil {
+		if err := refuseBeside(running, plan.ClusterID); err != nil {
 			return err
 		}
+		a.sayNoLeader(running, plan)
 		return a.carryOut(ctx, plan, f)
 	})
 }

@@ -149,7 +149,7 @@ func TestRecoverRefusesBesideALiveQuorum(t *testing.T) {
 func TestTheLastMemberOfAWholeClusterMayComeLate(t *testing.T) {
 	t.Parallel()
 	const ours, other = 0xc1, 0xc2
-	alive := []quorum.Answer{{HasQuorum: true, ClusterID: ours}}
+	alive := &quorum.Report{Answers: []quorum.Answer{{HasQuorum: true, ClusterID: ours}}}
 	if refuseBeside(alive, ours) != nil || refuseBeside(alive, other) == nil {
 		t.Error("the cluster that is being built is not told from another")
 	}

@@ -174,7 +174,7 @@ func kubeadmJoinPhase(version string) string {
 func (i Installation) Rejoin(m cluster.Member) Step {
 	switch {
 	case i.Name == Talos:
-		return Step{"Wipe the node's etcd data. It joins again after the reboot.", []string{TalosReset(m)}}
+		return Step{"Wipe the node's etcd data. This deletes all of /var there for good, so first check that the other members are healthy. It joins again after the reboot.", []string{TalosReset(m)}}
 	case i.RunsInPods():
 		pod := "<pod>"
 		if i.StatefulSet != "" && strings.HasPrefix(m.Name, i.StatefulSet+"-") {
@@ -186,7 +186,7 @@ func (i Installation) Rejoin(m cluster.Member) Step {
 			claim = "data-" + pod
 		}
 		commands := []string{i.Kubectl("delete pvc --wait=false " + claim), i.Kubectl("delete pod " + pod)}
-		return Step{"Delete the member's volume claim and its pod. The new pod joins by itself.", commands}
+		return Step{"Delete the member's volume claim and its pod. This deletes its data for good, so first check that the other members are healthy. The new pod joins by itself.", commands}
 	}
 	join := i.Join(m.ID)
 	return Step{"On that node, stop etcd, " + join.Text, append(i.Stop().Commands, join.Commands...)}
@@ -230,13 +230,26 @@ func (i Installation) Etcdctl(endpoints []string, args ...string) string {
 	case OpenShift: // the container sets the endpoints, and etcdctl refuses them twice
 		return `crictl exec "$(crictl ps -q --name '^etcdctl$')" etcdctl ` + command
 	case Bitnami:
-		return i.Kubectl("exec statefulset/"+i.SetName()+" -- etcdctl ") + endpointsFlag(endpoints) + command
+		return i.Kubectl("exec "+i.podOfAny(endpoints)+" -- etcdctl ") + endpointsFlag(endpoints) + command
 	case Talos:
 		if equal := talosEquivalent(args); equal != nil {
 			return "talosctl -n " + hostsOf(endpoints[:min(1, len(endpoints))]) + " etcd " + text.Command(equal...)
 		}
 	}
 	return "etcdctl " + endpointsFlag(endpoints) + i.certificateFlags() + command
+}
+
+// podOfAny names the pod behind one of some working members' URLs. For the whole
+// StatefulSet kubectl picks a pod itself, which may be the one that is down.
+func (i Installation) podOfAny(endpoints []string) string {
+	for _, endpoint := range endpoints {
+		if podURL.MatchString(endpoint) {
+			_, host, _ := strings.Cut(endpoint, "://")
+			name, _, _ := strings.Cut(host, ".")
+			return name
+		}
+	}
+	return "statefulset/" + i.SetName()
 }
 
 func endpointsFlag(endpoints []string) string {

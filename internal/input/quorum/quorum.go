@@ -4,6 +4,7 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -154,4 +155,33 @@ func (r *Report) Describe(id cluster.ID) string {
 		silent = append(silent, text.Escape(f.URL))
 	}
 	return fmt.Sprintf("%s runs, and has no leader. No answer came from %s.", url, strings.Join(silent, ", "))
+}
+
+// Doubt says, in whole sentences, why members without a leader do not prove that the
+// quorum is lost, or is empty if they do. A member that is only cut off has no leader
+// either, so the voters that were not asked must be too few for a quorum of their own.
+// Stopped are the members that are known not to run.
+func (r *Report) Doubt(roster cluster.Roster, stopped []cluster.ID) string {
+	voters := roster.Voters()
+	var names, urls []string
+	unasked := len(voters) - len(r.Answers) - len(r.Failures)
+	for _, m := range voters {
+		switch {
+		case slices.ContainsFunc(r.Answers, func(a Answer) bool { return a.MemberID == m.ID }):
+		case slices.Contains(stopped, m.ID):
+			unasked--
+		default:
+			names = append(names, text.Escape(cmp.Or(m.Name, m.ID.String())))
+			urls = append(urls, m.ClientURLs[:min(1, len(m.ClientURLs))]...)
+		}
+	}
+	if unasked <= len(voters)/2 {
+		return ""
+	}
+	const mostNames = 9
+	doubt := "It may only be cut off, while " + text.List(names, mostNames) + " have a quorum. Ask them too, before you recover"
+	if len(urls) == 0 {
+		return doubt + "."
+	}
+	return doubt + ": add " + text.Command("--endpoints="+strings.Join(urls, ","))
 }

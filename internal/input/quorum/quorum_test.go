@@ -108,3 +108,28 @@ func TestWhichAnswerCounts(t *testing.T) {
 		}
 	}
 }
+
+func TestAMemberWithoutALeaderMayOnlyBeCutOff(t *testing.T) {
+	t.Parallel()
+	var roster cluster.Roster
+	for i, name := range []string{"a", "b", "c"} {
+		roster.Members = append(roster.Members, cluster.Member{ID: cluster.ID(i + 1), Name: name, ClientURLs: []string{"http://" + name}})
+	}
+	a, b := Answer{MemberID: 1}, Answer{MemberID: 2}
+	for name, c := range map[string]struct {
+		report  Report
+		stopped []cluster.ID
+		ends    string
+	}{
+		"only one was asked":      {Report{Answers: []Answer{a}}, nil, "--endpoints=http://b,http://c"},
+		"it hides its ID":         {Report{Answers: []Answer{{}}}, nil, "--endpoints=http://a,http://b,http://c"},
+		"two have no leader":      {Report{Answers: []Answer{a, b}}, nil, ""},
+		"a second does not reply": {Report{Answers: []Answer{a}, Failures: []Failure{{}}}, nil, ""},
+		"a second is stopped":     {Report{Answers: []Answer{a}}, []cluster.ID{2}, ""},
+	} {
+		doubt := c.report.Doubt(roster, c.stopped)
+		if (doubt == "") != (c.ends == "") || !strings.HasSuffix(doubt, c.ends) {
+			t.Errorf("%s: %q", name, doubt)
+		}
+	}
+}

@@ -117,12 +117,29 @@ func (s situation) quorumState() quorumState {
 	}
 	state, answer := s.running.Of(s.clusterID())
 	switch {
+	case state == quorum.Lost && s.doubtOfLoss() != "":
+		return quorumUnknown
 	case state == quorum.Lost, s.isBehindFiles(answer):
 		return quorumLost
 	case state == quorum.OtherCluster:
 		return quorumUnknown
 	}
 	return quorumAlive
+}
+
+// doubtOfLoss says why the answers without a leader prove nothing, or is empty.
+func (s situation) doubtOfLoss() string {
+	roster := cluster.Roster{Members: s.runningAnswer().Members}
+	if len(roster.Members) == 0 { // with auth, nobody can ask for them without a quorum
+		roster = s.targetOf(s.clusterID(), s.patients).roster
+	}
+	var stopped []cluster.ID
+	for _, p := range s.ownDirs() {
+		if !p.Live {
+			stopped = append(stopped, p.self)
+		}
+	}
+	return s.running.Doubt(roster, stopped)
 }
 
 // judgeQuorum answers the question that the endpoints were asked.
@@ -138,6 +155,9 @@ func (s situation) judgeQuorum() *Answer {
 	case quorum.Alive:
 		return &Answer{Yes, "Yes: " + said + " A recovery beside it would make a second cluster."}
 	case quorum.Lost:
+		if doubt := s.doubtOfLoss(); doubt != "" {
+			return &Answer{Maybe, "Not known: " + said + " " + doubt}
+		}
 		return &Answer{No, "No: " + said}
 	}
 	return &Answer{Maybe, "Not known for this cluster: " + said}
@@ -193,7 +213,10 @@ func recoverCure(s situation, state quorumState, earlier []Cure) Cure {
 	var sentences []string
 	switch {
 	case state == quorumLost && s.isBehindFiles(s.runningAnswer()):
-		sentences = []string{"Stop the running cluster, and recover. Save a snapshot of it first, if its own writes matter."}
+		sentences = []string{
+			"If the running cluster was restored on purpose, leave it alone: these files are only old.",
+			"If not, stop it, and recover. Save a snapshot of it first, if its own writes matter.",
+		}
 	case state == quorumLost:
 		sentences = []string{"If the missing members cannot be started again, stop those that still run, and recover.", addPeers}
 	case s.hasOtherVoters() && s.hasDamagedMember() && !hasCure(earlier, ReplaceMember):

@@ -127,7 +127,11 @@ func replacementSteps(t target, all []replacement, i int) (steps []Step) {
 		steps = removalSteps(t, all)
 	}
 	if t.install.AddsItself() {
-		return append(steps, Step(t.install.Rejoin(member)))
+		rejoin := Step(t.install.Rejoin(member))
+		if r.files != nil && r.files.SeparateWAL { // on its old WAL it would be the removed member again
+			rejoin.Text += " Before it starts, also move the files of " + text.Escape(r.files.WALDir) + " aside."
+		}
+		return append(steps, rejoin)
 	}
 
 	steps = append(steps, Step{"On its node, stop etcd, and move the old data aside. Keep that until the member has caught up.", moveAside(t.install, r)})

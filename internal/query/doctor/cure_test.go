@@ -59,6 +59,8 @@ func situationOf(running *quorum.Report, patients ...patient) situation {
 // The kinds say which cures come, and in which order. The file holds their words.
 func TestCures(t *testing.T) {
 	alive, lost := said(true, nil), said(false, nil)
+	lostAndSilent := said(false, nil)
+	lostAndSilent.Failures = []quorum.Failure{{URL: "c.example:2379"}}
 	noSpace := alarm(0xa, noSpaceAlarm)
 	five := []cluster.ID{0xa, 0xb, 0xc, 0xd, 0xe}
 	withoutA := func(a *quorum.Answer) { a.Members = a.Members[1:] }
@@ -74,13 +76,17 @@ func TestCures(t *testing.T) {
 		{"a sound member, with a quorum", situationOf(alive, oneOfThree(0xa, under(distro.K3s))), "start"},
 		{"a sound member that the quorum lacks", situationOf(lost, oneOfThree(0xa)), "start"},
 		{"a healthy running member", situationOf(nil, oneOfThree(0xa, running)), ""},
-		{"a running member without a quorum", situationOf(lost, oneOfThree(0xb, running, under(distro.RKE2))), "recover"},
+		{"a running member without a quorum", situationOf(lostAndSilent, oneOfThree(0xb, running, under(distro.RKE2))), "recover"},
+		{"a running member that may only be cut off", situationOf(lost, oneOfThree(0xb, running)), ""},
 
 		{"a damaged member", situationOf(nil, oneOfThree(0xa, badPage, kubernetes)), "replace-member recover"},
 		{"a damaged member, with a quorum", situationOf(alive, oneOfThree(0xa, badPage)), "replace-member"},
 		{"a damaged member, without a quorum", situationOf(lost, oneOfThree(0xa, badPage)), "recover"},
 		{"a damaged member under kubeadm", situationOf(nil, oneOfThree(0xa, badPage, under(distro.Kubeadm))), "replace-member recover"},
 		{"a damaged member under Talos", situationOf(nil, oneOfThree(0xa, badPage, under(distro.Talos))), "replace-member recover"},
+		{"a damaged member with a WAL dir under kubeadm", situationOf(alive, oneOfThree(0xa, badPage, under(distro.Kubeadm), func(f *facts) {
+			f.SeparateWAL, f.WALDir = true, "/fast/wal"
+		})), "replace-member"},
 		{"a damaged member of two", situationOf(nil, patientOf(soundDir(0xa, 0xa, 0xb), badPage)), "recover"},
 		{"two damaged members of three", situationOf(nil, oneOfThree(0xa, badPage), oneOfThree(0xb, badPage)), "recover"},
 		{"two damaged members of five", situationOf(nil, patientOf(soundDir(0xa, five...), badPage), patientOf(soundDir(0xb, five...), badPage)), "replace-member replace-member recover"},
