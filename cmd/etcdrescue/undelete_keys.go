@@ -44,6 +44,8 @@ func (a *app) undeleteKeys(c *cobra.Command, args []string, f *undeleteFlags) er
 
 func (a *app) showFound(ctx context.Context, found *undelete.Found, f *undeleteFlags) error {
 	switch {
+	case len(found.Keys)+len(found.Valueless)+found.Live+found.Unplaced == 0 && !f.isPrefix && !f.isStart:
+		return a.conclude("No value of a deleted key was found. KEY is one whole key here; add --prefix for all keys that start with it.")
 	case len(found.Keys) == 0:
 		return a.conclude(fmt.Sprintf("No value of a deleted key was found. Not deleted: %s.", text.Count(found.Live, "key")))
 	case f.writes():
@@ -143,6 +145,7 @@ var outcomeWords = map[cascade.Outcome]string{
 	cascade.NamespaceGone: "left out, because its namespace is gone or Terminating",
 	cascade.CRDGone:       "left out, because its CRD is gone or Terminating",
 	cascade.AddressTaken:  "left out, because another Service has its cluster IP",
+	cascade.ClaimGone:     "left out, because without its claim Kubernetes would erase its disk; bring back the claim first, or use --decode",
 	cascade.Refused:       "refused by etcd",
 	cascade.DeletedAgain:  "put back, and deleted again by a controller",
 }

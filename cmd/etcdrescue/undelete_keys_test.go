@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/fixtures/forge"
 	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
 )
 
@@ -103,4 +104,11 @@ func TestTheKubernetesManualsRecipesRun(t *testing.T) {
 			t.Errorf("%s prints nothing", recipe[0])
 		}
 	}
+}
+
+func TestUndeleteOffersThePrefixFlagForAKeyThatNeverWas(t *testing.T) {
+	t.Parallel()
+	dir := forgedCluster(t, 1).Dir(forge.Files{})
+	execute(t, "undelete", dir, "/nothing").exits(exitDone).says("add --prefix")
+	execute(t, "undelete", dir, "/nothing", "--prefix").exits(exitDone).omits("add --prefix")
 }

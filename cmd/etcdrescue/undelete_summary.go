@@ -24,6 +24,7 @@ var exceptions = []struct {
 	{cascade.NamespaceGone, "Left out, because their namespace is gone or Terminating. Bring it back first, and run this again"},
 	{cascade.CRDGone, "Left out, because their CRD is gone or Terminating. Bring it back with --crd, and run this again"},
 	{cascade.AddressTaken, "Left out, because another Service has their cluster IP now. Make them again with --decode"},
+	{cascade.ClaimGone, "Left out, because without their claims Kubernetes would erase their disks. Bring the claims back first, or use --decode"},
 	{cascade.DiskDestroyed, "Left out, because their disks were destroyed"},
 	{cascade.NoValue, "Left out, because no value is on disk"},
 	{cascade.Uncertain, "Left out, because of --at-least"},

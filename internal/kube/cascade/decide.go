@@ -22,6 +22,9 @@ const (
 	CRDGone       Outcome = "crd-gone"
 	// AddressTaken means that another Service has this Service's cluster IP.
 	AddressTaken Outcome = "address-taken"
+	// ClaimGone means that it is a PersistentVolume whose disk Kubernetes would erase,
+	// because its claim is gone.
+	ClaimGone Outcome = "claim-gone"
 	// DiskDestroyed means that it is a PersistentVolume whose disk went with it.
 	DiskDestroyed Outcome = "disk-destroyed"
 )
@@ -117,12 +120,26 @@ func (d decider) obstacle(o *Object) Outcome {
 	if served != nil && o.volume == nil && !d.willExist(served) {
 		return OwnerGone
 	}
+	if o.isErasedWithoutClaim() && !d.claimWillExist(o) {
+		return ClaimGone
+	}
 	for _, address := range d.addresses[o] {
 		if now, exists := d.present[address.Key]; exists && now.serves != address.serves {
 			return AddressTaken
 		}
 	}
 	return Absent
+}
+
+// claimWillExist reports whether the very claim that a volume is bound to is there
+// once the Set is put back. An encrypted claim is taken to be that one.
+func (d decider) claimWillExist(volume *Object) bool {
+	isItsClaim := func(s State) bool { return s.UID == volume.volume.claimUID || s.isUnreadable() }
+	if now, exists := d.present[volume.claimKey()]; exists {
+		return isItsClaim(now) && !now.IsDying()
+	}
+	claim := d.byID[volume.serves]
+	return claim != nil && isItsClaim(claim.State) && d.nameWillExist(claim)
 }
 
 // willExist reports whether this very object is there once the Set is put back.

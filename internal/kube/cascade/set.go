@@ -190,6 +190,9 @@ func (s *Set) Keys() []string {
 		if served := s.byID[o.serves]; served != nil {
 			keys[served.Key] = true
 		}
+		if o.isErasedWithoutClaim() {
+			keys[o.claimKey()] = true
+		}
 	}
 	for _, volume := range s.volumes {
 		if s.claimOf(volume) != nil {

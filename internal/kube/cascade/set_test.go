@@ -3,6 +3,7 @@ package cascade
 import (
 	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -213,5 +214,35 @@ func TestACycleOfOwnersEnds(t *testing.T) {
 	w.add("configmaps/shop/b", 12, plain("b", "a"))
 	if got := strings.Count(render(scheduleOf(w, namespace)), "configmaps"); got != 2 {
 		t.Errorf("%d of 2 objects are written", got)
+	}
+}
+
+func TestAVolumeDoesNotComeBackToBeErased(t *testing.T) {
+	const claimKey = "persistentvolumeclaims/shop/data"
+	for name, c := range map[string]struct {
+		policy          corev1.PersistentVolumeReclaimPolicy
+		deleted, exists []byte // the claim
+		want            Outcome
+	}{
+		"its claim is gone":        {policy: "Delete", want: ClaimGone},
+		"it would be scrubbed":     {policy: "Recycle", want: ClaimGone},
+		"its claim was made again": {policy: "Delete", deleted: plain("claim"), exists: plain("another"), want: ClaimGone},
+		"it keeps its disk":        {policy: "Retain", want: Absent},
+		"its claim comes back too": {policy: "Delete", deleted: plain("claim"), want: Absent},
+		"its claim never went":     {policy: "Delete", exists: plain("claim"), want: Absent},
+	} {
+		w := &world{}
+		disk := w.add("persistentvolumes/disk", 1, volume("claim", c.policy, "Bound"))
+		disk.Last = State{} // a search by key does not follow an object to its end
+		if c.deleted != nil {
+			w.add(claimKey, 1, c.deleted)
+		}
+		set, present := All(w.known), Present{}
+		if c.exists != nil && slices.Contains(set.Keys(), "/registry/"+claimKey) {
+			present["/registry/"+claimKey] = stateOf(claimKey, c.exists)
+		}
+		if got := set.Decide(present)[disk]; got != c.want {
+			t.Errorf("%s: %s, want %s", name, got, c.want)
+		}
 	}
 }

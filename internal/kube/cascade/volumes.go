@@ -39,6 +39,22 @@ type Volume struct {
 	Fate  VolumeFate `json:"fate"`
 }
 
+// isErasedWithoutClaim reports whether o is a bound volume whose reclaim policy costs
+// its data. A disk can outlive the deletion of its volume, and would be lost only
+// when the volume comes back.
+func (o *Object) isErasedWithoutClaim() bool {
+	if o.volume == nil || o.volume.claimUID == "" {
+		return false
+	}
+	return o.volume.policy == deletePolicy || o.volume.policy == recyclePolicy
+}
+
+// claimKey returns the key of the claim that a volume names.
+func (o *Object) claimKey() string {
+	root, _, _ := strings.Cut(o.Key, "/persistentvolumes/")
+	return root + "/" + o.serves
+}
+
 // claimOf returns the member that a volume was bound to, or nil.
 func (s *Set) claimOf(volume *Object) *Object {
 	claim := s.byID[volume.serves]

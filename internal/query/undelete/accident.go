@@ -208,11 +208,11 @@ func (a *Accident) lastStates(ctx context.Context) (cascade.Present, error) {
 	present := cascade.Present{}
 	for _, key := range a.Set.Keys() {
 		changes := a.past.changes[keys.Name(key)]
-		last := changes[len(changes)-1]
-		if last.isDeletion() {
+		last := len(changes) - 1
+		if last < 0 || changes[last].isDeletion() {
 			continue
 		}
-		state, err := a.past.stateOf(ctx, last.asKey(keys.Name(key)))
+		state, err := a.past.stateOf(ctx, changes[last].asKey(keys.Name(key)))
 		if err != nil {
 			return nil, err
 		}
