@@ -113,10 +113,13 @@ func TestEveryCommandOnARunningMember(t *testing.T) {
 			args[2] = s.Backup()
 		}
 		execute(t, args...).exits(exitRunning).says("--live").omits("Config.")
-		if args[0] == "recover" {
-			execute(t, append(args, "--live")...).exits(exitRunning)
-		} else {
-			execute(t, append(args, "--live")...).exits(exitDone)
+		switch live := execute(t, append(args, "--live")...); args[0] {
+		case "recover":
+			live.exits(exitRunning).says("not for recover")
+		case "export":
+			live.exits(exitDone).says("etcd still runs", "only if you must restore it")
+		default:
+			live.exits(exitDone)
 		}
 		expectEmpty(t, tmp)
 	}

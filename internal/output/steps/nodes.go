@@ -16,7 +16,7 @@ func startOnNodes(s Situation) []Step {
 		steps = buildOnOtherNodes(s)
 	}
 	steps = append(steps, stopOnNodes(s))
-	steps = append(steps, moveHome(s)...)
+	steps = slices.Concat(steps, moveHome(s), moveWAL(s))
 
 	what := "Start this node."
 	if s.isWholeCluster() {
@@ -60,6 +60,20 @@ func moveHome(s Situation) []Step {
 		what += " Do not edit the hostPath instead: the next upgrade sets it back."
 	}
 	return append(steps, step(what, swapCommands(s, result)...))
+}
+
+// moveWAL is for an etcd that runs with --wal-dir. On its old WAL, it would be a
+// member of the old cluster again. A recovery in place has done this on its own node.
+func moveWAL(s Situation) []Step {
+	where := "On every node"
+	switch {
+	case s.WALDir == "", s.InPlace && len(s.Old) <= 1 && !s.isWholeCluster():
+		return nil
+	case s.InPlace:
+		where = "On every other node"
+	}
+	return []Step{step("etcd reads its WAL from " + text.Escape(s.WALDir) + ". " + where +
+		", move the files of that folder aside. If the node has a result, move the files of its member/wal there.")}
 }
 
 func swapCommands(s Situation, result string) []string {
