@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/kube"
 	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
 	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
@@ -29,6 +30,22 @@ type undeleteFlags struct {
 	encryption           encryptionFlag
 	decodes              bool
 	target               clientv3.ConfigSpec
+	isSecondTry          bool
+}
+
+// errTryAgain ends a search that has printed and written nothing yet.
+var errTryAgain = errors.New("the search starts again with another backup")
+
+// tryBetterBackup returns errTryAgain, once, if a folder has a backup that fits better.
+func (a *app) tryBetterBackup(f *undeleteFlags, betterTarget func() (session.Target, bool)) error {
+	target, isBetter := betterTarget()
+	if !isBetter || f.isSecondTry {
+		return nil
+	}
+	a.note("that backup is from after the deletion, so the search starts again")
+	a.aimAt(target)
+	f.isSecondTry = true
+	return errTryAgain
 }
 
 func (f *undeleteFlags) writes() bool { return len(f.target.Endpoints) > 0 }
@@ -57,10 +74,16 @@ leases and only where a key is absent. With a KEY, -w json adds the values.`,
 			if err := a.checkUndelete(c, &f); err != nil {
 				return err
 			}
+			search := a.undeleteKeys
 			if c.Flags().Changed("namespace") || c.Flags().Changed("crd") {
-				return a.undeleteAccident(c, args, &f)
+				search = a.undeleteAccident
 			}
-			return a.undeleteKeys(c, args, &f)
+			a.aimAt(f.search.Target())
+			err := search(c, args, &f)
+			if errors.Is(err, errTryAgain) {
+				err = search(c, args, &f)
+			}
+			return err
 		},
 	}
 	f.addFlags(c)

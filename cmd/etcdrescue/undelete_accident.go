@@ -34,10 +34,13 @@ func (a *app) undeleteAccident(c *cobra.Command, sources []string, f *undeleteFl
 	ctx := c.Context()
 	return a.readKeys(ctx, sources, nil, func(view *session.View) error {
 		accident, err := undelete.FindAccident(ctx, view, root, f.search)
-		switch {
-		case err != nil:
+		if err != nil {
 			return a.explainNoAccident(root, view, err)
-		case f.writes():
+		}
+		if err := a.tryBetterBackup(f, accident.BetterTarget); err != nil {
+			return err
+		}
+		if f.writes() {
 			return a.undoAccident(ctx, accident, f)
 		}
 		summary, err := accident.Preview(ctx)
@@ -116,7 +119,8 @@ func (a *app) explainNoAccident(root cascade.Root, view *session.View, err error
 	}
 	missing := view.Missing(0)
 	if notDeleted.Compacted && !notDeleted.Exists {
-		missing = append(missing, "the deletion may be older than the db's history and the WAL. "+nameABackup)
+		missing = append(missing, "the deletion may be older than the db's history and the WAL. "+nameABackup+
+			". To pick one from a folder, give --since-time with a time just before the deletion")
 	}
 	if len(missing) == 0 {
 		return errors.New(message)

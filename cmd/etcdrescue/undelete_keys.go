@@ -31,6 +31,9 @@ func (a *app) undeleteKeys(c *cobra.Command, args []string, f *undeleteFlags) er
 		if err != nil {
 			return err
 		}
+		if err := a.tryBetterBackup(f, found.BetterTarget); err != nil {
+			return err
+		}
 		for _, moment := range found.Moments {
 			a.note(moment.String())
 		}

@@ -112,3 +112,27 @@ func TestUndeleteOffersThePrefixFlagForAKeyThatNeverWas(t *testing.T) {
 	execute(t, "undelete", dir, "/nothing").exits(exitDone).says("add --prefix")
 	execute(t, "undelete", dir, "/nothing", "--prefix").exits(exitDone).omits("add --prefix")
 }
+
+func TestUndeleteTakesTheBackupFromBeforeTheDeletionOutOfAFolder(t *testing.T) {
+	t.Parallel()
+	k := fixtures.UnpackKube(t)
+	bare, folder := defragmented(t, k.Compacted), t.TempDir()
+	fixtures.CopyTo(t, k.Backup, filepath.Join(folder, "before.db"))
+	execute(t, "export", bare, "--out", filepath.Join(folder, "after.db")).exits(exitDone)
+
+	for _, selection := range [][]string{{"--namespace", "shop"}, {"/registry/configmaps/shop/", "--prefix"}} {
+		run := func(sources ...string) outcome {
+			return execute(t, slices.Concat([]string{"undelete"}, sources, selection)...)
+		}
+		run(bare).exits(exitFound)
+		want := run(bare, k.Backup).exits(exitDone)
+		if got := run(bare, folder).exits(exitDone).says("before.db"); got.stdout != want.stdout {
+			t.Errorf("the folder gives\n%s\nwant\n%s", got.stdout, want.stdout)
+		}
+	}
+
+	// With no log, nothing but the user knows when it happened.
+	execute(t, "undelete", folder, "--namespace", "shop").exits(exitFound).says("no deletion", "--since-time")
+	execute(t, "undelete", folder, "--namespace", "shop", "--since-time", k.BeforeNamespace.Time.Format(time.RFC3339)).
+		exits(exitFound).says("before.db", "after.db", "configmaps", "the start of the deletion is not on disk")
+}

@@ -20,6 +20,8 @@ type Target struct {
 	Revision int64
 	Index    uint64
 	Time     time.Time
+	// NeedsEnd means that the latest state will be asked for too.
+	NeedsEnd bool
 	// StampOf, if set, returns the time at which a value says that it was written,
 	// or zero. That dates a backup better than its name does.
 	StampOf func(value []byte) time.Time
@@ -119,21 +121,29 @@ func (r *Session) PickBackups(ctx context.Context, target Target) (changed bool,
 
 // choose gives the newest good backup for the end. For an earlier point it gives the
 // one before, which a log can roll forward, and the one after, which can be cut back.
+// If the end is needed too and no other source has it, the newest stands for the latter.
 func choose(ctx context.Context, folder *backups.Folder, target Target, hasOthers bool) (picks []pick, err error) {
 	add := func(b *backups.Backup, reason string) {
-		if b != nil {
+		isPicked := slices.ContainsFunc(picks, func(p pick) bool { return p.backup == b })
+		if b != nil && !isPicked {
 			picks = append(picks, pick{folder: folder, backup: b, reason: reason})
 		}
 	}
-	if target.isEnd() {
+	wantsNewest := target.isEnd() || target.NeedsEnd && !hasOthers
+	if wantsNewest {
 		newest, err := folder.NewestGood(ctx)
 		add(newest, "the newest good backup")
-		return picks, err
+		if target.isEnd() || err != nil {
+			return picks, err
+		}
 	}
 	before, after, err := folder.Around(ctx, target.isReachedBy)
-	add(after, "the oldest good backup that reaches "+target.String())
-	if after != nil && !hasOthers && target.Revision > 0 && after.Compacted <= target.Revision {
-		return picks, err // it holds that revision, and nothing could be added to it
+	if !wantsNewest {
+		add(after, "the oldest good backup that reaches "+target.String())
+	}
+	holdsRevision := after != nil && target.Revision > 0 && after.Compacted <= target.Revision
+	if holdsRevision && !hasOthers && !wantsNewest { // nothing could be added to it
+		return picks, err
 	}
 	add(before, "the newest good backup before "+target.String())
 	return picks, err

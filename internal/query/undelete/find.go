@@ -39,6 +39,8 @@ type Found struct {
 	// RangeDeletions are compacted entries that deleted a range. Its keys are
 	// missing here unless a source names them.
 	RangeDeletions []uint64
+
+	firstUnproved *Key
 }
 
 // Find searches the history, the log, the backups and the freed pages. live must
@@ -117,6 +119,9 @@ func (p *past) deletedKey(ctx context.Context, name keys.Name) (*Key, error) {
 
 func (f *Found) add(k *Key, v verdict, search Search) {
 	isDeletionSeen := k.DeletedBy != "" || k.DeletedAt != 0
+	if v != outside {
+		f.noteUnproved(k)
+	}
 	switch {
 	case v == outside, k.Origin == "" && !isDeletionSeen:
 	case k.Origin != "" && k.Certainty.isBelow(search.AtLeast):
