@@ -84,7 +84,7 @@ func (v *View) MemberList(index uint64) (*MemberList, error) {
 	point, exact := v.Members.At(list.Index)
 	list.Roster = point.Sorted()
 	if point.Joint != nil {
-		list.Joint = &JointVoters{toIDs(point.Joint.VotersOutgoing), toIDs(point.Joint.Voters)}
+		list.Joint = &JointVoters{membership.IDs(point.Joint.VotersOutgoing), membership.IDs(point.Joint.Voters)}
 	}
 	switch {
 	case !known:
@@ -130,13 +130,6 @@ func (v *View) MemberChanges() (changes []MemberChange) {
 		changes = append(changes, change)
 	}
 	return changes
-}
-
-func toIDs(numbers []uint64) (ids []cluster.ID) {
-	for _, n := range numbers {
-		ids = append(ids, cluster.ID(n))
-	}
-	return ids
 }
 
 // NeverJoinedAdvice comes first where a member holds not even one entry.

@@ -157,3 +157,12 @@ func (s State) Following(conf *raftpb.ConfState) State {
 	next.Roster = next.Sorted()
 	return next
 }
+
+// IDs turns raft's numbers into member IDs. The result is never nil.
+func IDs(numbers []uint64) []cluster.ID {
+	ids := make([]cluster.ID, len(numbers))
+	for i, n := range numbers {
+		ids[i] = cluster.ID(n)
+	}
+	return ids
+}

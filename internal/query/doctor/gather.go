@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/boot"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/internal/input/distro"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
@@ -137,19 +138,12 @@ func (e *exam) snapFacts() (all []snapFacts) {
 		if file.Err != nil {
 			one.problem = file.Err.Error()
 		} else {
-			one.voters, one.learners = idsOf(file.ConfState.GetVoters()), idsOf(file.ConfState.GetLearners())
+			one.voters, one.learners = membership.IDs(file.ConfState.GetVoters()), membership.IDs(file.ConfState.GetLearners())
 			one.userV2Keys = len(file.UserNodes())
 		}
 		all = append(all, one)
 	}
 	return all
-}
-
-func idsOf(numbers []uint64) (ids []cluster.ID) {
-	for _, n := range numbers {
-		ids = append(ids, cluster.ID(n))
-	}
-	return ids
 }
 
 func (e *exam) dbFacts() (all []dbFacts) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/boot"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/query/keys"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
@@ -133,7 +134,7 @@ func Decode(s *evidence.Source, index uint64, withValues bool) (content *Content
 func contentOf(file string, s *snap.Snapshot, withValues bool) *Content {
 	c := &Content{
 		File: file, Index: s.Index, Term: s.Term, ClusterVersion: s.ClusterVersion, Roster: s.Roster, V2Keys: []V2Key{},
-		Voters: toIDs(s.ConfState.GetVoters()), Learners: toIDs(s.ConfState.GetLearners()),
+		Voters: membership.IDs(s.ConfState.GetVoters()), Learners: membership.IDs(s.ConfState.GetLearners()),
 	}
 	for _, node := range s.UserNodes() {
 		key := V2Key{Path: keys.Name(node.Path), IsDir: node.Children != nil, Size: len(node.Value)}
@@ -144,12 +145,4 @@ func contentOf(file string, s *snap.Snapshot, withValues bool) *Content {
 	}
 	slices.SortFunc(c.V2Keys, func(a, b V2Key) int { return cmp.Compare(a.Path, b.Path) })
 	return c
-}
-
-func toIDs(numbers []uint64) []cluster.ID {
-	ids := make([]cluster.ID, len(numbers))
-	for i, n := range numbers {
-		ids[i] = cluster.ID(n)
-	}
-	return ids
 }
