@@ -156,6 +156,10 @@ func (p *Plan) planCut(ctx context.Context) (err error) {
 	default:
 		w.cut = t
 	}
+	isCompacted := o.ToRevision > 0 && o.ToRevision < t.Base.Store.Compacted
+	if errors.Is(err, ErrOutOfReach) && isCompacted {
+		err = fmt.Errorf("%w. Compaction has removed it, so name a backup from before it as a source too", err)
+	}
 	if errors.Is(err, ErrOutOfReach) && !o.ToTime.IsZero() {
 		return fmt.Errorf("%s is revision %d, and %w", clock.Format(o.ToTime), o.ToRevision, err)
 	}

@@ -189,3 +189,11 @@ func (k accidents) testWALDump(t *testing.T) {
 		t.Errorf("revisions %d to %d, want %d to %d", made[0], made[len(made)-1], k.BeforeNamespace.Revision+1, k.BeforeCRD.Revision)
 	}
 }
+
+func TestGoingBackPastTheCompactionAsksForABackup(t *testing.T) {
+	t.Parallel()
+	k := fixtures.UnpackKube(t)
+	args := []string{"recover", "--dry-run", "--to-revision", decimal(k.BeforeNamespace.Revision), defragmented(t, k.Compacted)}
+	execute(t, args...).exits(exitFailed).says("out of reach", "name a backup from before it")
+	execute(t, append(args, k.Backup)...).exits(exitDone)
+}

@@ -38,7 +38,9 @@ func (f *Flag) IsSet() bool { return !f.Time.IsZero() }
 var errForm = errors.New("expected " + Forms)
 
 var (
-	absoluteForm = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)?[T ]?(\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(Z|UTC|GMT|[+-]\d\d:?\d\d)?(?: UTC)?$`)
+	absoluteForm = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)?[T ]?(\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(Z|UTC|GMT|[+-]\d\d:?\d\d)?$`)
+	// Go's programs log the zone's name after its offset. Alone, a name is ambiguous.
+	namedOffset  = regexp.MustCompile(`([+-]\d\d:?\d\d) [A-Z]{3,5}$`)
 	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?([A-Z]+) ?`)
 )
 
@@ -46,6 +48,10 @@ var (
 // without a date is the last such time up to now.
 func Parse(text string, now time.Time) (time.Time, error) {
 	text = strings.ToUpper(strings.Join(strings.Fields(text), " "))
+	if described, err := time.Parse(time.RFC1123Z, text); err == nil { // as in "kubectl describe"
+		return described, nil
+	}
+	text = namedOffset.ReplaceAllString(text, "$1")
 	parts := absoluteForm.FindStringSubmatch(text)
 	if parts == nil || parts[1]+parts[2] == "" {
 		ago, err := parseAgo(text)

@@ -28,6 +28,10 @@ func startByHand(s Situation) []Step {
 	case s.WALDir != "":
 		what += " Leave out --wal-dir: the WAL is now inside the data dir."
 	}
+	lacksClientURLs := func(m cluster.Member) bool { return len(s.withClientURLs(m).ClientURLs) == 0 }
+	if len(s.Member.ClientURLs) == 0 || slices.ContainsFunc(s.others(), lacksClientURLs) {
+		what += " Where a line has no client URLs, add yours, or etcd serves only localhost."
+	}
 	commands := []string{text.Command(words...)}
 	if s.isWholeCluster() {
 		first, rest := shown(s.others())

@@ -217,6 +217,7 @@ func TestStepsFollowTheDetails(t *testing.T) {
 		{distro.Gardener, out, func(s *Situation) { s.Bumped = true }, "etcd-druid", "--bump-revision"},
 		{distro.Bitnami, out, func(s *Situation) { s.Member = s.Old[2] }, "runs only pod 0", ""},
 		{distro.Plain, out, func(s *Situation) { s.WALDir = "/wal" }, "Leave out --wal-dir", "/wal"},
+		{distro.Plain, out, func(s *Situation) { s.Member.ClientURLs = nil }, "serves only localhost", ""},
 		{distro.Kubeadm, out, func(s *Situation) { s.WALDir = "/wal" }, "WAL from /wal. On every node", ""},
 		{distro.Kubeadm, inPlace, func(s *Situation) { s.WALDir = "/wal" }, "WAL from /wal. On every other node", ""},
 		{distro.Plain, inPlace, func(s *Situation) { s.WALDir = "/wal" }, "--wal-dir /wal", ""},
