@@ -65,13 +65,20 @@ func (x *examiner) examineAll(ctx context.Context, c *choice) error {
 }
 
 // previousMayBeSound reports whether a fault can lie in the newest commit's own pages. A
-// record that has changed is shared by both commits, as a rule.
+// record that has changed is shared by both commits, as a rule. But a tree that has lost
+// pages, or ends elsewhere, pairs badly with the log, and its verdict on records says nothing.
 func previousMayBeSound(b *Base) bool {
 	if len(b.File.Commits) < 2 || b.Report == nil {
 		return false
 	}
 	r := b.Report
-	return r.Foreign == "" && !r.Belongs && len(r.Corrupt)+len(r.Resurrected) == 0 && r.WrongBucket == ""
+	switch {
+	case r.Foreign != "":
+		return false
+	case len(r.Damage) > 0, r.WrongIndex:
+		return true
+	}
+	return !r.Belongs && len(r.Corrupt)+len(r.Resurrected) == 0 && r.WrongBucket == ""
 }
 
 func bestOf(bases []*Base) (best *Base) {

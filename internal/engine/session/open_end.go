@@ -33,8 +33,9 @@ func (v *View) OpenEnd(s *evidence.Source) string {
 		hidden += d.MaxEntries
 		isOnlyTorn = isOnlyTorn && d.Kind == wal.TornTail
 	}
+	mayHideMore := last+uint64(hidden) > max(applied, v.End) || endsInDamage(s.Log)
 	switch reached := max(applied, s.Log.State.Commit); {
-	case !isOnlyTorn && last+uint64(hidden) > max(applied, v.End):
+	case !isOnlyTorn && mayHideMore:
 		return fmt.Sprintf("the end of its WAL is damaged (%s)", s.Log.Trailing[0].Position)
 	case isOnlyTorn && reached > last:
 		return fmt.Sprintf("its WAL ends at entry %d, but it had reached entry %d", last, reached)
@@ -42,6 +43,16 @@ func (v *View) OpenEnd(s *evidence.Source) string {
 		return "its last WAL segment is full, so a later one is probably missing"
 	}
 	return ""
+}
+
+// endsInDamage reports whether damage runs to the very end of the last segment. With no
+// unused space after it, etcd had already cut that segment, so a later one is missing.
+func endsInDamage(log *wal.Log) bool {
+	if len(log.Trailing) == 0 || len(log.Segments) == 0 {
+		return false
+	}
+	d, last := log.Trailing[len(log.Trailing)-1], log.Segments[len(log.Segments)-1]
+	return d.Kind != wal.Cut && d.Segment == last.Name && d.Offset+d.Length >= last.Size
 }
 
 // quorumIsCovered reports whether every quorum includes another member whose log
