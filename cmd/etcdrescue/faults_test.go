@@ -30,6 +30,9 @@ func commandsOn(source, out string) [][]string {
 
 // eachCommand runs test with each command line, and then expects no scratch data.
 func eachCommand(t *testing.T, source string, test func(t *testing.T, args []string, out string)) {
+	if testing.Short() {
+		t.Skip("-short does not try every command under every fault")
+	}
 	t.Parallel()
 	for i, words := range commandsOn(source, "") {
 		t.Run(words[0], func(t *testing.T) {
