@@ -254,3 +254,13 @@ func TestAnEmptyPlaceGetsTheFirstMinute(t *testing.T) {
 	newborn.Put("/registry/namespaces/prod", "")
 	execute(t, "doctor", newborn.Dir(forge.Files{})).exits(exitDone).omits(firstMinute...)
 }
+
+func TestTheLineForAMassDeleteTakesOnlyThatDeletion(t *testing.T) {
+	t.Parallel()
+	c := forgedCluster(t, 1)
+	c.Delete("/keys/001", "")
+	c.Delete("/keys/010", "/keys/030")
+	c.Delete("/keys/050", "")
+	next := findingOf(t, diagnose(t, c.Dir(forge.Files{})), doctor.MassDelete).Next
+	follow(t, next).exits(exitDone).says("/keys/010", "/keys/029").omits("/keys/001", "/keys/050")
+}

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"strconv"
 
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
@@ -15,11 +16,13 @@ func massDelete(f *facts) []Finding {
 	if d.keys < many {
 		return nil
 	}
+	// Without the bounds, the line would also bring back all that was deleted on purpose.
+	revision := strconv.FormatInt(d.revision, 10)
 	return one(Finding{
 		Code: MassDelete, Severity: Info, File: f.dbPath,
 		Message: fmt.Sprintf("revision %d deleted %s at once, such as %s", d.revision, text.Count(d.keys, "key"), text.Escape(d.firstKey)),
 		Impact:  fmt.Sprintf("if that was an accident, undelete finds them, and recover --to-revision %d goes back to before it", d.revision-1),
-		Next:    f.commands.with("undelete", "", "--prefix"),
+		Next:    f.commands.with("undelete", "", "--prefix", "--since-revision", revision, "--until-revision", revision),
 	})
 }
 
