@@ -53,12 +53,14 @@ func (r *pager) loadBroken(p *Page, offset int64, head []byte) bool {
 	var record Record
 	end := int64(0)
 	for i := int64(0); i < countOf(head) && pageHeader+(i+1)*elementSize <= int64(len(data)); i++ {
-		if s := slotOf(data, i); s.start >= end && s.end() <= size && s.valueSize > 0 {
-			if p.add(s); record.Decode(p.Elements[len(p.Elements)-1]) {
-				end = s.end()
-			} else {
-				p.Elements = p.Elements[:len(p.Elements)-1]
-			}
+		s := leafSlot(data, pageHeader+i*elementSize)
+		if s.start < end || s.end() > size || s.valueSize == 0 {
+			continue
+		}
+		var e Element
+		e.set(p, s, 0)
+		if record.decode(&e) {
+			p.Elements, end = append(p.Elements, e), s.end()
 		}
 	}
 	return len(p.Elements) > 0

@@ -3,6 +3,7 @@ package db
 import (
 	"bytes"
 	"fmt"
+	"slices"
 )
 
 // MaxPageSpan is the most bytes that one page may take with its overflow.
@@ -42,6 +43,7 @@ func isTreePage(head []byte) bool {
 	return flags == branchFlag || flags == leafFlag
 }
 
+func isBranch(head []byte) bool  { return le.Uint16(head[8:]) == branchFlag }
 func countOf(head []byte) int64  { return int64(le.Uint16(head[10:])) }
 func spanOf(head []byte) uint64  { return uint64(le.Uint32(head[12:])) + 1 }
 func tableEnd(head []byte) int64 { return pageHeader + countOf(head)*elementSize }
@@ -49,27 +51,32 @@ func tableEnd(head []byte) int64 { return pageHeader + countOf(head)*elementSize
 // slot is an element's entry in the table after the header.
 type slot struct {
 	start, keySize, valueSize int64
-	child                     uint64
 	flags                     uint32
 }
 
 func (s slot) end() int64 { return s.start + s.keySize + s.valueSize }
 
-func slotOf(table []byte, i int64) slot {
-	at := pageHeader + i*elementSize
-	e := table[at : at+elementSize]
-	if le.Uint16(table[8:]) == branchFlag {
-		return slot{start: at + int64(le.Uint32(e)), keySize: int64(le.Uint32(e[4:])), child: le.Uint64(e[8:])}
-	}
-	return slot{flags: le.Uint32(e), start: at + int64(le.Uint32(e[4:])), keySize: int64(le.Uint32(e[8:])), valueSize: int64(le.Uint32(e[12:]))}
+// In a branch, a slot has the distance to the key (4), its size (4) and the child (8).
+func branchSlot(table []byte, at int64) slot {
+	e := (*[elementSize]byte)(table[at:])
+	return slot{start: at + int64(le.Uint32(e[:])), keySize: int64(le.Uint32(e[4:]))}
+}
+
+// In a leaf, it has flags, the distance, and the sizes of the key and the value (4 each).
+func leafSlot(table []byte, at int64) slot {
+	e := (*[elementSize]byte)(table[at:])
+	return slot{at + int64(le.Uint32(e[4:])), int64(le.Uint32(e[8:])), int64(le.Uint32(e[12:])), le.Uint32(e[:])}
 }
 
 // measure returns where a page's data ends. bbolt packs the elements right
 // after the table with no gaps, so a changed count, position or size shows.
 func measure(table []byte) (end int64, ok bool) {
 	end = tableEnd(table)
-	for i := range countOf(table) {
-		s := slotOf(table, i)
+	for at, last := int64(pageHeader), end; at < last; at += elementSize {
+		s := leafSlot(table, at)
+		if isBranch(table) {
+			s = branchSlot(table, at)
+		}
 		if s.start != end || s.keySize == 0 || s.flags > 1 {
 			return 0, false
 		}
@@ -78,16 +85,27 @@ func measure(table []byte) (end int64, ok bool) {
 	return end, true
 }
 
-func (p *Page) add(s slot) {
+// set points the element at a slot's bytes. It writes each field in place, which is
+// several times faster than a copy of the whole.
+func (e *Element) set(p *Page, s slot, child uint64) {
 	split := s.start + s.keySize
-	p.Elements = append(p.Elements, Element{p.Data[s.start:split:split], p.Data[split:s.end():s.end()], s.child, s.flags == 1, p.Offset + s.start})
+	e.Key = p.Data[s.start:split:split]
+	e.Value = p.Data[split:s.end():s.end()]
+	e.Child, e.IsBucket, e.Offset = child, s.flags == 1, p.Offset+s.start
 }
 
 // fill reads the elements of measured data.
 func (p *Page) fill(data []byte, offset int64) {
-	p.Offset, p.Data, p.IsBranch, p.Elements = offset, data, le.Uint16(data[8:]) == branchFlag, p.Elements[:0]
-	for i := range countOf(data) {
-		p.add(slotOf(data, i))
+	count := int(countOf(data))
+	p.Offset, p.Data, p.IsBranch = offset, data, isBranch(data)
+	p.Elements = slices.Grow(p.Elements[:0], count)[:count]
+	for i := range p.Elements {
+		at := int64(pageHeader + i*elementSize)
+		if p.IsBranch {
+			p.Elements[i].set(p, branchSlot(data, at), le.Uint64(data[at+8:]))
+		} else {
+			p.Elements[i].set(p, leafSlot(data, at), 0)
+		}
 	}
 }
 

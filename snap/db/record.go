@@ -3,8 +3,6 @@ package db
 import (
 	"cmp"
 	"encoding/binary"
-
-	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
 
 // Revision orders the changes to keys. Main counts requests, and Sub the
@@ -21,7 +19,10 @@ const (
 
 // Compare returns -1, 0 or 1.
 func (r Revision) Compare(other Revision) int {
-	return cmp.Or(cmp.Compare(r.Main, other.Main), cmp.Compare(r.Sub, other.Sub))
+	if r.Main != other.Main {
+		return cmp.Compare(r.Main, other.Main)
+	}
+	return cmp.Compare(r.Sub, other.Sub)
 }
 
 // Append adds the revision as etcd stores it.
@@ -54,47 +55,70 @@ type Record struct {
 
 // Decode reads an element of the bucket "key", and reports whether etcd can
 // have written it.
-func (r *Record) Decode(e Element) bool {
-	*r = Record{Stored: e, Deleted: len(e.Key) == revisionSize+1 && e.Key[revisionSize] == 't'}
-	var ok bool
-	if r.Revision, ok = parseRevision(e.Key); !ok || e.IsBucket || len(e.Key) != revisionSize && !r.Deleted {
-		return false
-	}
-	if len(e.Value) == 0 {
-		return !r.Deleted
-	}
+func (r *Record) Decode(e Element) bool { return r.decode(&e) }
+
+// decode runs for every record of every scan, so it copies little and has no loop:
+// etcd writes the fields of a KeyValue in order, and leaves out those that are zero.
+func (r *Record) decode(e *Element) bool {
+	r.Stored = *e
+	r.Deleted = len(e.Key) == revisionSize+1 && e.Key[revisionSize] == 't'
+	var isRevision bool
+	r.Revision, isRevision = parseRevision(e.Key)
+
 	var modified int64
-	var previous int
-	c := wire.Fields(e.Value)
-	for c.Next() {
-		if int(c.Num) <= previous || c.IsBytes != (c.Num == 1 || c.Num == 5) {
-			return false
-		}
-		switch previous = int(c.Num); c.Num {
-		case 1:
-			r.Key = c.Bytes
-		case 2:
-			r.CreateRevision = int64(c.Int)
-		case 3:
-			modified = int64(c.Int)
-		case 4:
-			r.Version = int64(c.Int)
-		case 5:
-			r.Value = c.Bytes
-		case 6:
-			r.Lease = int64(c.Int)
-		default:
-			return false
-		}
-	}
-	if !c.OK() || len(r.Key) == 0 {
+	rest := e.Value
+	r.Key, rest = cutBytes(rest, 1)
+	r.CreateRevision, rest = cutNumber(rest, 2)
+	modified, rest = cutNumber(rest, 3)
+	r.Version, rest = cutNumber(rest, 4)
+	r.Value, rest = cutBytes(rest, 5)
+	r.Lease, rest = cutNumber(rest, 6)
+
+	switch {
+	case !isRevision, e.IsBucket, len(e.Key) != revisionSize && !r.Deleted:
+		return false
+	case len(e.Value) == 0: // the marker of a revision bump
+		return !r.Deleted
+	case len(rest) > 0, len(r.Key) == 0:
+		return false
+	case r.Deleted:
+		return r.Version == 0 && r.Value == nil
+	case modified != r.Main, r.CreateRevision <= 0, r.CreateRevision > r.Main:
 		return false
 	}
-	if r.Deleted {
-		return r.Version == 0 && r.Value == nil
+	return r.Version > 1 || r.Version == 1 && r.CreateRevision == r.Main
+}
+
+// Protobuf's wire types. A tag is a field's number, and then its type in three bits.
+const varintType, bytesType = 0, 2
+
+// cutNumber takes a field off the front of a message. If that is another field, or is
+// malformed, the message stays whole.
+func cutNumber(message []byte, field byte) (number int64, rest []byte) {
+	value, size := tagged(message, field<<3|varintType)
+	return int64(value), message[size:]
+}
+
+// cutBytes is cutNumber for a field of bytes.
+func cutBytes(message []byte, field byte) (value, rest []byte) {
+	length, size := tagged(message, field<<3|bytesType)
+	rest = message[size:]
+	if size == 0 || length > uint64(len(rest)) {
+		return nil, message
 	}
-	return modified == r.Main && r.CreateRevision > 0 && r.CreateRevision <= r.Main &&
-		r.Version > 0 && (r.Version > 1 || r.CreateRevision == r.Main)
+	return rest[:length], rest[length:]
+}
+
+// tagged returns the varint after a leading tag, and the size of both, or zeros.
+func tagged(message []byte, tag byte) (value uint64, size int) {
+	if len(message) == 0 || message[0] != tag {
+		return 0, 0
+	}
+	value, size = binary.Uvarint(message[1:])
+	if size <= 0 {
+		return 0, 0
+	}
+	return value, size + 1
 }
 
 // Gap is a stretch of revisions that may have held records that cannot be read.

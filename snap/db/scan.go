@@ -271,8 +271,8 @@ func (s *scan) lose(d Damage) {
 func (s *scan) takeRecords(leaf *Page) {
 	r, compacted := &s.record, s.tree.State.Compacted
 	for i := 0; i < len(leaf.Elements) && s.err == nil; i++ {
-		e := leaf.Elements[i]
-		if !r.Decode(e) || r.Compare(s.Last) <= 0 {
+		e := &leaf.Elements[i]
+		if !r.decode(e) || r.Compare(s.Last) <= 0 {
 			s.lose(Damage{Kind: BadRecord, Offset: e.Offset, Detail: fmt.Sprintf("the record after revision %d does not decode", s.Last.Main)})
 			continue
 		}

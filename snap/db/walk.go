@@ -57,9 +57,9 @@ func (r *pager) visit(p *Page, at subtree, ahead int64) *Damage {
 func (at subtree) children(branch *Page) []subtree {
 	parents := append(slices.Clip(at.parents), at.id)
 	children := make([]subtree, len(branch.Elements))
-	high := at.high
+	data, high := bytes.Clone(branch.Data), at.high
 	for i, e := range slices.Backward(branch.Elements) {
-		children[i] = subtree{e.Child, bytes.Clone(e.Key), high, parents}
+		children[i] = subtree{e.Child, data[e.Offset-branch.Offset:][:len(e.Key)], high, parents}
 		high = children[i].low
 	}
 	return children
