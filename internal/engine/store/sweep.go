@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"hash/maphash"
 
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
@@ -12,27 +13,40 @@ func (s *Store) Sweep(ctx context.Context) (*Store, error) {
 	if s.Swept >= s.Compacted {
 		return s, nil
 	}
-	last := map[string]*db.Revision{}
-	err := s.UpTo(s.Compacted).Scan(ctx, func(r *db.Record) error {
-		kept := last[string(r.Key)]
+	last, err := s.UpTo(s.Compacted).lastOfRepeatedKeys(ctx)
+	swept := s.Filter(func(r *db.Record) bool {
 		switch {
-		case r.Deleted && r.Main < s.Compacted:
-			delete(last, string(r.Key))
-		case kept != nil:
-			*kept = r.Revision
-		default:
+		case r.Main > s.Compacted:
+			return true
+		case r.Deleted: // etcd keeps every deletion of the compacted revision itself, for watchers
+			return r.Main == s.Compacted
+		}
+		revision, isRepeated := last[string(r.Key)]
+		return !isRepeated || *revision == r.Revision
+	})
+	swept.Swept = s.Compacted
+	return swept, err
+}
+
+// lastOfRepeatedKeys returns the last revision of each key that has several records, and
+// of a few others. An earlier compaction has left most keys one, and those take no room.
+func (s *Store) lastOfRepeatedKeys(ctx context.Context) (map[string]*db.Revision, error) {
+	const (
+		smallRecord = 128      // in bytes; a filter that is too small only lets more keys through
+		mostKeys    = 16 << 20 // for which the filter takes 32 MiB
+	)
+	seen := NewBloom(int(min(s.Bytes/smallRecord, mostKeys)))
+	seed := maphash.MakeSeed()
+	last := map[string]*db.Revision{}
+	return last, s.Scan(ctx, func(r *db.Record) error {
+		hash := maphash.Bytes(seed, r.Key)
+		if !seen.MayHave(hash) {
+			seen.Add(hash)
+		} else if revision := last[string(r.Key)]; revision != nil {
+			*revision = r.Revision
+		} else {
 			last[string(r.Key)] = new(r.Revision)
 		}
 		return nil
 	})
-	swept := s.Filter(func(r *db.Record) bool {
-		// etcd keeps every deletion of the compacted revision itself, for watchers.
-		if r.Main > s.Compacted || r.Main == s.Compacted && r.Deleted {
-			return true
-		}
-		kept := last[string(r.Key)]
-		return kept != nil && *kept == r.Revision
-	})
-	swept.Swept = s.Compacted
-	return swept, err
 }

@@ -3,6 +3,9 @@ package store
 import (
 	"context"
 	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -42,6 +45,42 @@ func recordsOf(t *testing.T, s *Store) string {
 		t.Fatal(err)
 	}
 	return strings.Join(words, " ")
+}
+
+// The filter that spots a key's second record may be of any size, and the result is the same.
+func TestASweepOfManyKeysIsExact(t *testing.T) {
+	const records, keys = 20_000, 15_000
+	for _, size := range []int64{0, 1 << 16, 1 << 24} {
+		random := rand.New(rand.NewPCG(1, 2))
+		var all []db.Record
+		live := map[string]int64{}
+		for main := range int64(records) {
+			key := fmt.Sprint(random.IntN(keys))
+			r := db.Record{Revision: db.Revision{Main: main}, Key: []byte(key), Deleted: random.IntN(4) == 0}
+			all, live[key] = append(all, r), main
+			if r.Deleted {
+				delete(live, key)
+			}
+		}
+		s := New(db.NewBuckets(), records, func(_ context.Context, visit Visit) (err error) {
+			for i := 0; i < len(all) && err == nil; i++ {
+				err = visit(&all[i])
+			}
+			return err
+		})
+		s.Compacted, s.Bytes = records, size
+		swept, err := s.Sweep(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		var want []string
+		for _, main := range slices.Sorted(maps.Values(live)) {
+			want = append(want, fmt.Sprintf("%d+%s", main, all[main].Key))
+		}
+		if recordsOf(t, swept) != strings.Join(want, " ") {
+			t.Errorf("a store that claims %d bytes is swept wrongly", size)
+		}
+	}
 }
 
 func TestASweepLeavesWhatEtcdsCompactionLeaves(t *testing.T) {
