@@ -28,8 +28,6 @@ type ends struct {
 	deletions   map[uint64][]end // by key
 	revocations map[int64][]end  // by lease
 	ranges      []rangeEnds
-	// leased are the keys that some put gives a lease.
-	leased map[uint64]bool
 	// replacements are the puts with a precondition, by the record that they expect.
 	replacements map[version]end
 
@@ -46,7 +44,6 @@ type version struct {
 
 func newEnds() ends {
 	return ends{
-		leased:    map[uint64]bool{},
 		deletions: map[uint64][]end{}, revocations: map[int64][]end{}, replacements: map[version]end{}, rangeOf: map[[2]string]int{},
 	}
 }
@@ -73,7 +70,7 @@ func (n *ends) addEnds(e *wal.Entry, from sender, deletes bool) {
 
 func (n *ends) addEnd(op *request.Op, next end) {
 	switch {
-	case op.Verb == request.Revoke:
+	case op.Verb == request.Revoke && op.Lease != 0: // no lease has the ID zero, and the keys that have none stay
 		n.revocations[op.Lease] = append(n.revocations[op.Lease], next)
 	case op.Verb == request.Delete && len(op.End) > 0:
 		n.addRange(request.Span{Key: op.Key, End: op.End}, next)

@@ -3,6 +3,7 @@ package match
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -13,8 +14,24 @@ type Survivors struct {
 	writes *Writes
 	upTo   uint64
 	// current are the records that are their key's last so far, and that some request may end.
-	current map[uint64]Survivor
+	current map[uint64]*Survivor
+
+	// The entries up to upTo may end the records of these keys, ranges and leases.
+	keys    map[uint64]threat
+	ranges  request.KeySet
+	revoked map[int64]bool
+	// hasLeasedKeys means that some record is current only for its lease, which its key may lose again.
+	hasLeasedKeys bool
 }
+
+// threat says which records of a key the log may end.
+type threat uint8
+
+const (
+	noRecord        threat = iota
+	expectedRecords        // those that a precondition names
+	anyRecord
+)
 
 // Survivor is the last record of a key that the db holds as live.
 type Survivor struct {
@@ -29,23 +46,69 @@ type Survivor struct {
 
 // Survivors starts a comparison with the entries up to an index.
 func (w *Writes) Survivors(upTo uint64) *Survivors {
-	return &Survivors{writes: w, upTo: upTo, current: map[uint64]Survivor{}}
+	s := &Survivors{writes: w, upTo: upTo, current: map[uint64]*Survivor{}, keys: map[uint64]threat{}, revoked: map[int64]bool{}}
+	for expected, e := range w.replacements {
+		if e.index <= upTo {
+			s.keys[expected.key] = expectedRecords
+		}
+	}
+	for key, ends := range w.deletions {
+		if ends[0].index <= upTo {
+			s.keys[key] = anyRecord
+		}
+	}
+	for _, r := range w.ranges {
+		if r.ends[0].index <= upTo {
+			s.ranges.Add(r.span)
+		}
+	}
+	s.ranges.Seal()
+	for lease, ends := range w.revocations {
+		if ends[0].index <= upTo {
+			s.revoked[lease] = true
+		}
+	}
+	for i := range w.Puts {
+		if s.revoked[w.Puts[i].Lease] {
+			s.keys[w.Puts[i].Key] = anyRecord
+		}
+	}
+	return s
 }
 
-// Visit takes the db's next record.
+// Visit takes the db's next record. Most keys are under no threat, and cost one lookup.
 func (s *Survivors) Visit(r *db.Record) {
-	w := s.writes
-	if len(w.deletions)+len(w.revocations)+len(w.ranges)+len(w.replacements) == 0 {
-		return
-	}
 	key := KeyHash(r.Key)
-	_, isExpected := w.replacements[version{key, r.Main}]
-	mayEnd := isExpected || w.leased[key] || w.deletions[key] != nil || w.revocations[r.Lease] != nil || w.covered.Has(r.Key)
-	if r.Deleted || !mayEnd {
-		delete(s.current, key)
-		return
+	danger := s.keys[key]
+	if s.ranges.Has(r.Key) {
+		danger = anyRecord
 	}
-	s.current[key] = Survivor{Revision: r.Revision, Name: string(r.Key), Offset: r.Stored.Offset, content: ContentOf(r)}
+	switch {
+	case !r.Deleted && s.mayEnd(version{key, r.Main}, danger):
+		s.keep(key, r)
+	case !r.Deleted && s.revoked[r.Lease]:
+		s.hasLeasedKeys = true
+		s.keep(key, r)
+	case danger != noRecord || s.hasLeasedKeys:
+		delete(s.current, key)
+	}
+}
+
+func (s *Survivors) mayEnd(record version, danger threat) bool {
+	if danger != expectedRecords {
+		return danger == anyRecord
+	}
+	_, isExpected := s.writes.replacements[record]
+	return isExpected
+}
+
+func (s *Survivors) keep(key uint64, r *db.Record) {
+	record := s.current[key]
+	if record == nil {
+		record = &Survivor{Name: string(r.Key)}
+		s.current[key] = record
+	}
+	record.Revision, record.Offset, record.content = r.Revision, r.Stored.Offset, ContentOf(r)
 }
 
 // Fates are the live records that the log contradicts, or may. Each list is in
@@ -61,7 +124,8 @@ type Fates struct {
 
 // Fates judges the records once all have been visited.
 func (s *Survivors) Fates() (fates Fates) {
-	for _, record := range s.current {
+	for _, kept := range s.current {
+		record := *kept
 		madeAt := s.latestMaker(record.content)
 		deletedAt, maybeDeletedAt := s.deletions(record, madeAt)
 		replacedAt := s.replacement(record)

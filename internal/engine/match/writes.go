@@ -146,9 +146,6 @@ func (w *Writes) add(e *wal.Entry) {
 			p.previous = previous
 		}
 		w.latest[p.Key] = int32(len(w.Puts))
-		if p.Lease != 0 {
-			w.leased[p.Key] = true
-		}
 		w.Puts = append(w.Puts, p)
 	})
 	puts := len(w.Puts) - first

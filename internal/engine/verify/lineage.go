@@ -4,13 +4,14 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/match"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
 // Past either limit, only records that the log may have made are followed, and
 // of those too only so many keys.
 const (
-	maxLineageKeys  = 1 << 15 // the map stays in the CPU's cache
+	maxLineageKeys  = 1 << 15 // more would slow every scan of a large db
 	maxLineageBytes = 128 << 20
 )
 
@@ -22,8 +23,10 @@ type lineage struct {
 	breaks           []lineageBreak
 
 	latest map[uint64]life
-	bytes  int
-	puts   int // above
+	// followed is the keys of latest. Unlike the map, it stays in the CPU's cache.
+	followed store.Bloom
+	bytes    int
+	puts     int // above
 	// isPartial means that a key that is not in latest may be live.
 	isPartial bool
 }
@@ -41,7 +44,7 @@ type life struct {
 }
 
 func newLineage(above, compacted int64) *lineage {
-	return &lineage{above: above, compacted: compacted, latest: map[uint64]life{}}
+	return &lineage{above: above, compacted: compacted, latest: map[uint64]life{}, followed: store.NewBloom(maxLineageKeys)}
 }
 
 // follows reports whether the record is worth a visit.
@@ -52,6 +55,7 @@ func (l *lineage) follows(r *db.Record) bool {
 	l.bytes += len(r.Value)
 	if !l.isPartial && (len(l.latest) >= maxLineageKeys || l.bytes > maxLineageBytes) {
 		clear(l.latest)
+		clear(l.followed)
 		l.isPartial = true
 	}
 	return !l.isPartial
@@ -61,12 +65,7 @@ func (l *lineage) follows(r *db.Record) bool {
 func (l *lineage) visit(r *db.Record) match.Record {
 	record := match.RecordOf(r)
 	now := life{r.CreateRevision, r.Version, r.Lease, record.Value}
-	before, seen := l.latest[record.Key]
-	if seen || len(l.latest) < maxLineageKeys {
-		l.latest[record.Key] = now
-	} else {
-		l.isPartial = true
-	}
+	before, seen := l.replace(record.Key, now)
 	if r.Main > l.above && !r.Deleted {
 		l.puts++
 	}
@@ -80,6 +79,20 @@ func (l *lineage) visit(r *db.Record) match.Record {
 	}
 	record.NewValue, record.NewLease = now.value != before.value, now.lease != before.lease
 	return record
+}
+
+// replace notes a key's latest record, if there is room, and returns the one before.
+func (l *lineage) replace(key uint64, now life) (before life, seen bool) {
+	if l.followed.MayHave(key) {
+		before, seen = l.latest[key]
+	}
+	if !seen && len(l.latest) >= maxLineageKeys {
+		l.isPartial = true
+		return before, false
+	}
+	l.followed.Add(key)
+	l.latest[key] = now
+	return before, seen
 }
 
 func (before life) leadsTo(r *db.Record) bool {
