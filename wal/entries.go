@@ -49,9 +49,20 @@ type batch struct {
 	bytes   []byte
 	entries []Entry
 	err     error // after the entries
+	pool    *sync.Pool
 }
 
-var batches = sync.Pool{New: func() any { return new(batch) }}
+var batches, largeBatches = sync.Pool{New: newBatch}, sync.Pool{New: newBatch}
+
+func newBatch() any { return new(batch) }
+
+// pool keeps the buffers of large entries apart. Else every batch would grow to that size.
+func (s *span) pool() *sync.Pool {
+	if s.end-s.start > spanSize {
+		return &largeBatches
+	}
+	return &batches
+}
 
 // readAhead reads the next span on another core while the caller uses this one.
 func readAhead(spans []*span, last uint64) func(yield func(*batch) bool) {
@@ -60,7 +71,8 @@ func readAhead(spans []*span, last uint64) func(yield func(*batch) bool) {
 		go func() {
 			defer close(ready)
 			for _, s := range spans {
-				b := batches.Get().(*batch)
+				b := s.pool().Get().(*batch)
+				b.pool = s.pool()
 				b.err = panics.Catch(func() error { return b.read(s, min(last, s.Last)) })
 				select {
 				case ready <- b:
@@ -76,7 +88,8 @@ func readAhead(spans []*span, last uint64) func(yield func(*batch) bool) {
 		}()
 		for b := range ready {
 			more := yield(b)
-			if batches.Put(b); !more {
+			b.pool.Put(b)
+			if !more {
 				return
 			}
 		}

@@ -4,7 +4,8 @@ import (
 	"context"
 )
 
-// spanSize bounds a span, and with it the cost of seeking to an index.
+// spanSize bounds a span, and with it the cost of seeking to an index. A larger entry has
+// a span of its own, and so is not read with its neighbours.
 const spanSize = 256 << 10
 
 // span is a stretch of one segment with consecutive entries of one term. The
@@ -73,7 +74,7 @@ func (o *outline) addRecord(r *Record) error {
 	case EntryRecord:
 		o.entry = r.Entry()
 		e := &o.entry
-		if s := o.open; s == nil || e.Index != s.Last+1 || e.Term != s.Term || r.Offset-s.start > spanSize {
+		if s := o.open; s == nil || e.Index != s.Last+1 || e.Term != s.Term || r.Offset+r.Size-s.start > spanSize {
 			o.add(event{span: &span{
 				Run: Run{First: e.Index, Term: e.Term}, segment: o.Segment, start: r.Offset, before: r.before,
 				opensTerm: e.Type == NormalEntry && len(e.Data) == 0,

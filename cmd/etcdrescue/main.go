@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -30,16 +29,8 @@ const (
 // difference, or damage that leaves its answer incomplete.
 var errFound = errors.New("found a problem")
 
-// gcPercent keeps a large heap near what is in use. A node in trouble has little memory to spare.
-const gcPercent = 40
-
-// ballast keeps the usual small heap from being collected all the time at that setting.
-// It is never touched, so it takes no memory.
-var ballast []byte //nolint:unused // only the collector reads it
-
 func main() {
-	debug.SetGCPercent(gcPercent)
-	ballast = make([]byte, 16<<20)
+	followMemoryCap()
 	// A closed pipe must be an error and not a death, or scratch data would stay behind.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)

@@ -46,6 +46,8 @@ func (m *machine) start(base *store.Store, options Options) (err error) {
 	config := backend.DefaultBackendConfig(log)
 	// A commit from etcd's timer could fail where no panic can be caught.
 	config.BatchInterval = 1000 * time.Hour
+	// etcd sorts all uncommitted leases again at each grant, so they must be few.
+	config.BatchLimit = 256
 	config.Path, config.MmapSize, config.UnsafeNoFsync = filepath.Join(dir, "db"), 0, true
 	m.backend = backend.New(config)
 	if err := os.RemoveAll(dir); err != nil { // it holds password hashes
@@ -55,9 +57,9 @@ func (m *machine) start(base *store.Store, options Options) (err error) {
 
 	m.lessor = lease.NewLessor(log, m.backend, versioned(m.version), lease.LessorConfig{})
 	m.lessor.SetRangeDeleter(func() lease.TxnDelete { return m.Write(nil) })
-	for key, kv := range m.needs.live {
-		if m.needs.leases[kv.Lease] {
-			_ = m.lessor.Attach(lease.LeaseID(kv.Lease), []lease.LeaseItem{{Key: key}}) // etcd too starts without a lost lease
+	for _, k := range m.needs.live {
+		if m.needs.leases[k.lease] {
+			_ = m.lessor.Attach(lease.LeaseID(k.lease), []lease.LeaseItem{{Key: k.name}}) // etcd too starts without a lost lease
 		}
 	}
 	tokens, tokenErr := auth.NewTokenProvider(log, "", nil, 0)

@@ -1,10 +1,9 @@
 package replay
 
 import (
-	"bytes"
 	"context"
+	"hash/maphash"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
@@ -19,35 +18,59 @@ type Entries = raftlog.Entries
 // Needs is the part of a base that some entries can see or change. Only that
 // part is loaded, so a replay costs memory by the log and not by the db.
 type Needs struct {
-	keys, values request.KeySet
-	leases       map[int64]bool
-	live         map[string]*mvccpb.KeyValue
-	changesState bool
-	readsKeys    bool
+	// named are the hashes of the single keys in play. A collision only loads a key in vain.
+	named  map[uint64]struct{}
+	ranges request.KeySet
+	// valued are the keys whose value matters too.
+	valued request.KeySet
+	leases map[int64]bool
+
+	live   map[string]*liveKey
+	values map[string][]byte
+	// hasLeasedKeys means that some key was loaded only for its lease, which it may lose again.
+	hasLeasedKeys bool
+	changesState  bool
+	readsKeys     bool
 }
+
+// liveKey is a key's newest state, without its value. A KeyValue would take over twice the room.
+type liveKey struct {
+	name                              string
+	created, modified, version, lease int64
+}
+
+var keySeed = maphash.MakeSeed()
 
 // Survey reads the entries for what they will need.
 func Survey(ctx context.Context, entries Entries) (*Needs, error) {
-	n := &Needs{leases: map[int64]bool{}, live: map[string]*mvccpb.KeyValue{}}
+	n := &Needs{named: map[uint64]struct{}{}, leases: map[int64]bool{}, live: map[string]*liveKey{}, values: map[string][]byte{}}
 	err := entries(ctx, request.StateChanges, func(e *wal.Entry) error {
 		n.changesState = true
 		n.readsKeys = n.readsKeys || request.KeyWrites.Has(e.Kind())
-		request.Ops(e, func(op *request.Op) {
-			if op.Lease != 0 {
-				n.leases[op.Lease] = true
-			}
-			if op.Verb == request.Put || op.Verb == request.Delete || op.Verb == request.Compare {
-				n.keys.Add(request.Span{Key: op.Key, End: op.End})
-			}
-			if op.KeepsValue || op.ComparesValue {
-				n.values.Add(request.Span{Key: op.Key, End: op.End})
-			}
-		})
+		request.Ops(e, n.add)
 		return nil
 	})
-	n.keys.Seal()
-	n.values.Seal()
+	n.ranges.Seal()
+	n.valued.Seal()
 	return n, err
+}
+
+func (n *Needs) add(op *request.Op) {
+	if op.Lease != 0 {
+		n.leases[op.Lease] = true
+	}
+	if op.Verb != request.Put && op.Verb != request.Delete && op.Verb != request.Compare {
+		return
+	}
+	span := request.Span{Key: op.Key, End: op.End}
+	if len(op.End) > 0 {
+		n.ranges.Add(span)
+	} else {
+		n.named[maphash.Bytes(keySeed, op.Key)] = struct{}{}
+	}
+	if op.KeepsValue || op.ComparesValue {
+		n.valued.Add(span)
+	}
 }
 
 // Load takes in the base's records, in order.
@@ -55,30 +78,40 @@ func (n *Needs) Load(r *db.Record) error {
 	if !n.readsKeys || len(r.Key) == 0 {
 		return nil
 	}
-	kv := n.live[string(r.Key)]
-	if r.Deleted || !n.leases[r.Lease] && !n.keys.Has(r.Key) {
-		if kv != nil {
-			delete(n.live, string(r.Key))
-		}
-		return nil
-	}
-	if kv == nil {
-		kv = &mvccpb.KeyValue{Key: bytes.Clone(r.Key)}
-		n.live[string(r.Key)] = kv
-	}
-	kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease = r.CreateRevision, r.Main, r.Version, r.Lease
-	if n.values.Has(r.Key) {
-		kv.Value = append(kv.Value[:0], r.Value...)
+	_, isNamed := n.named[maphash.Bytes(keySeed, r.Key)]
+	isInPlay := isNamed || n.ranges.Has(r.Key)
+	switch {
+	case isInPlay && !r.Deleted:
+		n.keep(r)
+	case r.Lease != 0 && n.leases[r.Lease] && !r.Deleted:
+		n.hasLeasedKeys = true
+		n.keep(r)
+	case isInPlay || n.hasLeasedKeys:
+		delete(n.live, string(r.Key))
+		delete(n.values, string(r.Key))
 	}
 	return nil
 }
 
+func (n *Needs) keep(r *db.Record) {
+	k := n.live[string(r.Key)]
+	if k == nil {
+		k = &liveKey{name: string(r.Key)}
+		n.live[k.name] = k
+	}
+	k.created, k.modified, k.version, k.lease = r.CreateRevision, r.Main, r.Version, r.Lease
+	if n.valued.Has(r.Key) {
+		n.values[k.name] = append(n.values[k.name][:0], r.Value...)
+	}
+}
+
 // index returns the loaded keys in order. A replay replaces items and never
 // changes one, so the same Needs can serve again.
-func (n *Needs) index() *btree.BTree[*mvccpb.KeyValue] {
-	tree := btree.New(32, func(a, b *mvccpb.KeyValue) bool { return bytes.Compare(a.Key, b.Key) < 0 })
-	for _, kv := range n.live {
-		tree.ReplaceOrInsert(kv)
+func (n *Needs) index() *btree.BTree[*liveKey] {
+	const degree = 32 // as in etcd's own index
+	tree := btree.New(degree, func(a, b *liveKey) bool { return a.name < b.name })
+	for _, k := range n.live {
+		tree.ReplaceOrInsert(k)
 	}
 	return tree
 }

@@ -63,23 +63,17 @@ type Result struct {
 
 // Run applies the entries on top of base.
 func Run(ctx context.Context, base *store.Store, entries Entries, options Options) (*Result, error) {
-	needs := options.Loaded
-	if needs == nil {
-		var err error
-		if needs, err = Survey(ctx, entries); err == nil && needs.readsKeys {
-			err = base.Scan(ctx, needs.Load)
-		}
-		if err != nil {
-			return nil, err
-		}
+	needs, err := options.needs(ctx, base, entries)
+	if err != nil {
+		return nil, err
 	}
 	result := &Result{Store: base.Clone()}
 	if !needs.changesState {
 		return result, nil
 	}
-	m := &machine{version: options.Version, overlay: &overlay{live: needs.index(), needs: needs, revision: base.Revision, compacted: base.Compacted}}
+	m := &machine{version: options.Version, overlay: newOverlay(base, needs)}
 	finished := false
-	err := panics.Catch(func() error {
+	err = panics.Catch(func() error {
 		err := m.start(base, options)
 		if err == nil {
 			err = m.run(ctx, entries, options, result)
@@ -104,10 +98,23 @@ func Run(ctx context.Context, base *store.Store, entries Entries, options Option
 	return result, nil
 }
 
+// needs returns what the entries need of the base, and loads that unless the caller has.
+func (o Options) needs(ctx context.Context, base *store.Store, entries Entries) (*Needs, error) {
+	if o.Loaded != nil {
+		return o.Loaded, nil
+	}
+	needs, err := Survey(ctx, entries)
+	if err == nil && needs.readsKeys {
+		err = base.Scan(ctx, needs.Load)
+	}
+	needs.named = nil // only Load reads it, and it may be large
+	return needs, err
+}
+
 func (m *machine) run(ctx context.Context, entries Entries, options Options, result *Result) error {
 	err := entries(ctx, request.StateChanges, func(e *wal.Entry) error {
 		effect := Effect{Rejected: "it does not decode"}
-		if r, err := e.Request(); err == nil {
+		if r, err := request.Decode(e); err == nil {
 			effect = m.apply(r.V3)
 		}
 		if effect.Index = e.Index; effect.Caveat != "" {

@@ -2,12 +2,13 @@ package store
 
 import (
 	"fmt"
+	"hash/crc32"
 	"io"
 	"os"
 	"runtime"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -22,6 +23,8 @@ type Spool struct {
 	Refs []Ref
 	data *spooled
 	file *db.File
+	// fields is room for the encoding of a record, without its value.
+	fields []byte
 }
 
 // spooled is the bytes of a spool: the first in a scratch file, and the rest in memory.
@@ -41,33 +44,71 @@ func NewSpool(space *scratch.Space) *Spool {
 
 // Add appends a record. A failure to write shows in Err.
 func (s *Spool) Add(revision db.Revision, deleted bool, kv *mvccpb.KeyValue) {
-	d := s.data
-	start := len(d.pending)
-	d.pending, _ = proto.MarshalOptions{}.MarshalAppend(d.pending, kv) // only bytes and numbers
-	record := d.pending[start:]
-	s.Refs = append(s.Refs, Ref{revision, s.file, d.written + int64(start), int32(len(record)), Sum(record), deleted})
-	if len(d.pending) > spoolMemory {
-		d.spill()
+	// This is protobuf's own encoding, in three parts, so that a large value is not copied.
+	fields := append(appendLength(s.fields[:0], keyField, len(kv.Key)), kv.Key...)
+	fields = appendNumber(fields, createdField, kv.CreateRevision)
+	fields = appendNumber(fields, modifiedField, kv.ModRevision)
+	fields = appendNumber(fields, versionField, kv.Version)
+	fields = appendLength(fields, valueField, len(kv.Value))
+	valueAt := len(fields)
+	s.fields = appendNumber(fields, leaseField, kv.Lease)
+
+	ref := Ref{Revision: revision, File: s.file, Offset: s.data.written + int64(len(s.data.pending)), Deleted: deleted}
+	for _, part := range [][]byte{s.fields[:valueAt], kv.Value, s.fields[valueAt:]} {
+		s.data.add(part)
+		ref.Size += int32(len(part))
+		ref.Sum = crc32.Update(ref.Sum, castagnoli, part)
 	}
+	s.Refs = append(s.Refs, ref)
+}
+
+// The fields of a KeyValue. Protobuf leaves out those that are zero or empty.
+const (
+	keyField protowire.Number = iota + 1
+	createdField
+	modifiedField
+	versionField
+	valueField
+	leaseField
+)
+
+func appendNumber(b []byte, field protowire.Number, n int64) []byte {
+	if n == 0 {
+		return b
+	}
+	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), uint64(n))
+}
+
+func appendLength(b []byte, field protowire.Number, length int) []byte {
+	if length == 0 {
+		return b
+	}
+	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.BytesType), uint64(length))
 }
 
 // Err returns the error of any record that could not be kept.
 func (s *Spool) Err() error { return s.data.err }
 
-func (d *spooled) spill() {
+func (d *spooled) add(p []byte) {
+	if len(d.pending)+len(p) <= spoolMemory {
+		d.pending = append(d.pending, p...)
+		return
+	}
+	d.spill(d.pending)
+	d.spill(p)
+	d.pending = d.pending[:0]
+}
+
+func (d *spooled) spill(p []byte) {
 	if d.file == nil && d.err == nil {
 		d.open()
 	}
 	if d.err == nil {
-		if _, err := d.file.Write(d.pending); err != nil {
+		if _, err := d.file.Write(p); err != nil {
 			d.err = fmt.Errorf("writing scratch data (choose a place with Config.TmpDir): %w", err)
 		}
 	}
-	d.written += int64(len(d.pending))
-	d.pending = d.pending[:0]
-	if cap(d.pending) > 2*spoolMemory { // one large value must not hold its memory for good
-		d.pending = nil
-	}
+	d.written += int64(len(p))
 }
 
 // open makes the scratch file, which is closed when no Ref points into it any more.
@@ -79,16 +120,20 @@ func (d *spooled) open() {
 	}
 }
 
-// ReadAt reads one record, which lies either in the file or in memory.
-func (d *spooled) ReadAt(p []byte, offset int64) (int, error) {
+// ReadAt reads what lies in the file, and then what lies in memory.
+func (d *spooled) ReadAt(p []byte, offset int64) (n int, err error) {
 	if d.err != nil {
 		return 0, d.err
 	}
 	defer runtime.KeepAlive(d)
 	if offset < d.written {
-		return d.file.ReadAt(p, offset)
+		n, err = d.file.ReadAt(p[:min(int64(len(p)), d.written-offset)], offset)
+		if err != nil {
+			return n, err
+		}
 	}
-	n := copy(p, d.pending[min(offset-d.written, int64(len(d.pending))):])
+	skipped := min(max(offset-d.written, 0), int64(len(d.pending)))
+	n += copy(p[n:], d.pending[skipped:])
 	if n < len(p) {
 		return n, io.EOF
 	}

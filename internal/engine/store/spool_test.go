@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -51,6 +52,24 @@ func TestASpoolGivesBackEachRecordBeforeAndAfterItSpills(t *testing.T) {
 	}
 	if len(spool.Refs) != len(sizes) || len(spool.data.pending) > spoolMemory {
 		t.Errorf("it has %d records, and %d bytes in memory", len(spool.Refs), len(spool.data.pending))
+	}
+}
+
+func TestASpoolEncodesAsEtcdDoes(t *testing.T) {
+	spool := spoolIn(t, t.TempDir())
+	var reader RefReader
+	for i, kv := range []*mvccpb.KeyValue{
+		{Key: []byte("deleted")},
+		{Key: []byte("no value"), CreateRevision: 2, ModRevision: 3, Version: 2},
+		{Key: []byte("k"), Value: make([]byte, 300), CreateRevision: 1 << 40, ModRevision: 1 << 41, Version: 200, Lease: -5},
+		{Key: []byte("in the file, with its lease in memory"), Value: make([]byte, spoolMemory), CreateRevision: 4, ModRevision: 4, Version: 1, Lease: 7},
+	} {
+		spool.Add(db.Revision{Main: kv.ModRevision}, kv.Version == 0, kv)
+		want, marshalErr := proto.Marshal(kv)
+		r, err := reader.Read(spool.Refs[i])
+		if err != nil || marshalErr != nil || !bytes.Equal(r.Stored.Value, want) {
+			t.Errorf("the record of %q differs (%v, %v)", kv.Key, err, marshalErr)
+		}
 	}
 }
 

@@ -74,35 +74,67 @@ func (c *comparison) judgeByWholeLog(ctx context.Context) (_ Verdict, isDecided 
 // judgeLeftovers takes a db whose every record is right, and looks for keys that it
 // lacks or should no longer have, and at its other buckets.
 func (c *comparison) judgeLeftovers(ctx context.Context, made *store.Store) (verdict Verdict, err error) {
-	have, err := liveKeys(ctx, c.store)
+	want, err := lastRecordsLacking(ctx, c.store, made)
 	if err != nil {
 		return verdict, err
 	}
-	want, err := liveKeys(ctx, made)
+	have, err := liveAmong(ctx, c.store, want)
 	if err != nil {
 		return verdict, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(have)) {
-		if _, isLive := want[name]; !isLive {
-			verdict.Resurrected = append(verdict.Resurrected, match.Survivor{Revision: have[name], Name: name})
-		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(want)) {
-		if have[name] != want[name] {
+		revision, isLive := have[name]
+		if want[name] == lackedPut {
 			verdict.Missing = append(verdict.Missing, MissingKey{Name: name})
+		} else if isLive {
+			verdict.Resurrected = append(verdict.Resurrected, match.Survivor{Revision: revision, Name: name})
 		}
 	}
 	verdict.WrongBucket = c.differingBucket(made)
 	return verdict, nil
 }
 
-// liveKeys returns the last revision of each key that exists.
-func liveKeys(ctx context.Context, s *store.Store) (map[string]db.Revision, error) {
+// lacked is the kind of a record that a db does not have.
+type lacked int
+
+const (
+	lackedPut lacked = iota
+	lackedDeletion
+)
+
+// lastRecordsLacking returns the keys whose last record in made is not among the stored
+// ones. All stored records are also in made, so no other key can differ.
+func lastRecordsLacking(ctx context.Context, stored, made *store.Store) (map[string]lacked, error) {
+	var revisions []db.Revision
+	err := stored.Scan(ctx, func(r *db.Record) error {
+		revisions = append(revisions, r.Revision)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	keys := map[string]lacked{}
+	return keys, made.Scan(ctx, func(r *db.Record) error {
+		_, isStored := slices.BinarySearchFunc(revisions, r.Revision, db.Revision.Compare)
+		switch {
+		case isStored:
+			delete(keys, string(r.Key))
+		case r.Deleted:
+			keys[string(r.Key)] = lackedDeletion
+		default:
+			keys[string(r.Key)] = lackedPut
+		}
+		return nil
+	})
+}
+
+// liveAmong returns the last revision of each of these keys that exists.
+func liveAmong(ctx context.Context, s *store.Store, keys map[string]lacked) (map[string]db.Revision, error) {
 	live := map[string]db.Revision{}
 	return live, s.Scan(ctx, func(r *db.Record) error {
 		if r.Deleted {
 			delete(live, string(r.Key))
-		} else if len(r.Key) > 0 {
+		} else if _, isMeant := keys[string(r.Key)]; isMeant {
 			live[string(r.Key)] = r.Revision
 		}
 		return nil

@@ -72,12 +72,19 @@ func (w *logWriter) carry(e *wal.Entry) error {
 	if e.Index != w.last+1 {
 		return fmt.Errorf("the tail goes from entry %d to entry %d", w.last, e.Index)
 	}
-	_, isMembership := membership.Decode(e)
-	r, err := e.Request()
-	if err != nil || isMembership || r.V3 == nil {
+	r, err := request.Decode(e)
+	if err != nil || r.V3 == nil || isMembership(e) {
 		return w.add(e.Term, nil)
 	}
-	return w.add(e.Term, bytes.Clone(e.Data))
+	return w.add(e.Term, e.Data)
+}
+
+func isMembership(e *wal.Entry) bool {
+	if request.KeyWrites.Has(e.Kind()) { // decoding it again would copy its values
+		return false
+	}
+	_, isEvent := membership.Decode(e)
+	return isEvent
 }
 
 func (w *logWriter) clear(alarm db.Alarm) error {
@@ -92,16 +99,19 @@ func (w *logWriter) clear(alarm db.Alarm) error {
 	return w.add(w.currentTerm, data)
 }
 
+// add does not keep data.
 func (w *logWriter) add(term uint64, data []byte) error {
 	const overhead = 128 // about what an entry takes in memory beside its data
 	w.last++
 	w.written.add(term, data)
-	w.batch = append(w.batch, &raftpb.Entry{Type: raftpb.EntryNormal.Enum(), Term: &term, Index: new(w.last), Data: data})
+	entry := &raftpb.Entry{Type: raftpb.EntryNormal.Enum(), Term: &term, Index: new(w.last), Data: data}
+	w.batch = append(w.batch, entry)
 	w.batchBytes += len(data) + overhead
-	if w.batchBytes < chunkSize {
-		return nil
+	if w.batchBytes >= chunkSize {
+		return w.flush()
 	}
-	return w.flush()
+	entry.Data = bytes.Clone(data)
+	return nil
 }
 
 func (w *logWriter) flush() error {

@@ -28,7 +28,8 @@ type Loader struct {
 	lastKey []byte
 
 	next     uint64 // the number of the next page
-	buffered []byte // the pages before it that are not yet written
+	buffered []byte // the end of the pages before it
+	offset   int64  // where that goes
 	err      error
 }
 
@@ -54,7 +55,7 @@ func (n *node) size() int { return headerSize + len(n.elements)*elementSize + le
 // NewLoader starts on an empty file.
 func NewLoader(file io.WriterAt, pageSize int) *Loader {
 	const metaPages = 2
-	return &Loader{file: file, pageSize: pageSize, levels: []*node{{}}, next: metaPages}
+	return &Loader{file: file, pageSize: pageSize, levels: []*node{{}}, next: metaPages, offset: int64(metaPages * pageSize)}
 }
 
 func (l *Loader) pagesFor(size int) int { return (size + l.pageSize - 1) / l.pageSize }
@@ -122,9 +123,14 @@ func (l *Loader) write(n *node, count int, isBranch bool) uint64 {
 		}
 		distance += e.keySize + e.valueSize - elementSize
 	}
-	out = append(out, n.data[:dataSize]...)
-	out = append(out, make([]byte, pages*l.pageSize-size)...)
 	l.buffered = out
+	if dataSize < writeSize {
+		l.buffered = append(l.buffered, n.data[:dataSize]...)
+	} else { // a large value is not copied again
+		l.flush()
+		l.emit(n.data[:dataSize])
+	}
+	l.buffered = append(l.buffered, make([]byte, pages*l.pageSize-size)...)
 	l.next += uint64(pages)
 	if len(l.buffered) >= writeSize {
 		l.flush()
@@ -136,10 +142,15 @@ func (l *Loader) write(n *node, count int, isBranch bool) uint64 {
 }
 
 func (l *Loader) flush() {
-	if l.err == nil {
-		_, l.err = l.file.WriteAt(l.buffered, int64(l.next)*int64(l.pageSize)-int64(len(l.buffered)))
-	}
+	l.emit(l.buffered)
 	l.buffered = l.buffered[:0]
+}
+
+func (l *Loader) emit(p []byte) {
+	if l.err == nil {
+		_, l.err = l.file.WriteAt(p, l.offset)
+	}
+	l.offset += int64(len(p))
 }
 
 // Finish gives the bucket its name, and completes the file. The caller syncs it.

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"math"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"golang.org/x/sys/unix"
+)
+
+// followMemoryCap makes Go collect garbage before the process reaches its cap. Otherwise
+// the heap grows to twice what is in use. The user's GOMEMLIMIT comes first.
+func followMemoryCap() {
+	_, _ = memlimit.Set(memlimit.WithProvider(heapRoom)) // after an error, Go's default holds
+}
+
+// heapRoom returns how large the heap may be under the cgroup's limit and "ulimit -d".
+func heapRoom() (uint64, error) {
+	ofCgroup, err := memlimit.FromCgroup()
+	if err != nil {
+		ofCgroup = math.MaxInt64
+	}
+	var data unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_DATA, &data); err != nil {
+		return 0, err
+	}
+	// "ulimit -d" counts addresses, used or not. Go's own tables take some, and the heap
+	// spreads over more than its size, since a large value fits in few of its holes.
+	const goTables, heapPercent = 72 << 20, 55
+	addresses := max(data.Cur, 2*goTables) - goTables
+	return min(ofCgroup, addresses/100*heapPercent), nil
+}
