@@ -39,7 +39,7 @@ func TestWhichFilesAreLeftovers(t *testing.T) {
 	for name, want := range map[string]bool{
 		"tmp123": true, "db.tmp.123": true, "0000000000000002-0000000000000010.snap.broken": true,
 		"0000000000000010.snap.db": true, "0000000000000011.snap.db": false, "my.snap.db": false,
-		"db": false, "db.bak": false, "0000000000000002-0000000000000010.snap": false,
+		"db": false, "db.bak": false, "tmp-db": false, "0000000000000002-0000000000000010.snap": false,
 	} {
 		if got := IsLeftover(name, 0x10); got != want {
 			t.Errorf("%s: %t", name, got)

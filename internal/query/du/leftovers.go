@@ -3,6 +3,7 @@ package du
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -46,6 +47,9 @@ func Leftovers(s *evidence.Source) (found []Leftover) {
 	return found
 }
 
+// transferName is what os.CreateTemp makes of "tmp". A name such as tmp-db is somebody's copy.
+var transferName = regexp.MustCompile(`^tmp\d+$`)
+
 // IsLeftover judges a file of member/snap by its name. applied is the consistent
 // index of the db beside it: etcd starts from a .snap.db only if that is newer.
 func IsLeftover(name string, applied uint64) bool {
@@ -54,7 +58,7 @@ func IsLeftover(name string, applied uint64) bool {
 		index, err := strconv.ParseUint(hex, 16, 64)
 		return err == nil && index <= applied
 	}
-	isTransfer := strings.HasPrefix(name, "tmp")
-	isDefrag := strings.HasPrefix(name, "db.tmp")
+	isTransfer := transferName.MatchString(name)
+	isDefrag := strings.HasPrefix(name, "db.tmp") // etcd deletes all of these itself
 	return isTransfer || isDefrag || strings.HasSuffix(name, ".snap.broken")
 }
