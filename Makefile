@@ -10,6 +10,7 @@ BENCH_ONLY ?=
 BENCH_FLAGS ?=
 FUZZ_TIME ?= 10m
 SWEEP_TRIALS ?= 5000
+CARVE_TRIALS ?= 128
 
 .PHONY: build demo test test-kube repack-kube race sweep fuzz vet lint bench dist clean
 
@@ -41,7 +42,7 @@ race:
 	CGO_ENABLED=1 go test -race -timeout 90m ./...
 
 sweep:
-	SWEEP_TRIALS=$(SWEEP_TRIALS) go test -count=1 -timeout 0 -v -run Sweep ./...
+	SWEEP_TRIALS=$(SWEEP_TRIALS) CARVE_TRIALS=$(CARVE_TRIALS) go test -count=1 -timeout 0 -v -run Sweep ./...
 
 fuzz:
 	scripts/fuzz $(FUZZ_TIME)

@@ -150,6 +150,7 @@ func besideOldPeers(t *testing.T, v cluster.Version, o options) (s, b, c *fixtur
 	servers := fixtures.StartCluster(t, v, 3)
 	a, b, c := servers[0], servers[1], servers[2]
 	a.Put("key", "shared")
+	a.Truth() // a follower of 3.4.13 can answer before it has stored the entry
 	a.Kill()
 	b.WaitReady()
 	record := recovered(t, o, a.Dir)

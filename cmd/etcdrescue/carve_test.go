@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -77,7 +78,12 @@ func TestCarveLeadsToACommandThatBringsTheClusterBack(t *testing.T) {
 func TestDoubtsOfACarvedDirNeedConsentAlsoInAnArchive(t *testing.T) {
 	t.Parallel()
 	server := fixtures.Start(t, cluster.V36)
-	server.Put("/large", strings.Repeat("0123456789", 3000))
+	// If the value repeated itself, a block of the db could stand in for the WAL's, and pass its CRC.
+	var value strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&value, "%05d,", i)
+	}
+	server.Put("/large", value.String())
 	server.Stop()
 	// Without the WAL's block, nothing confirms the middle of the value.
 	fixtures.EntryWith(t, server.Dir, "/large").Middle(8192).Garble(t)

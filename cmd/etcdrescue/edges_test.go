@@ -52,7 +52,7 @@ func TestAMemberThatNeverJoinedHasNothingToRecover(t *testing.T) {
 	if records := fixtures.LogRecords(t, learner.Dir); len(records) > 3 {
 		records[3].Cut(t)
 	}
-	fixtures.Remove(t, fixtures.DB(learner.Dir))
+	fixtures.Remove(t, append(fixtures.Snaps(learner.Dir), fixtures.DB(learner.Dir))...)
 	fixtures.EditDB(t, fixtures.DB(learner.Dir), func(tx *bolt.Tx) error {
 		_, err := tx.CreateBucket([]byte("key"))
 		return err

@@ -3,25 +3,29 @@ package carve_test
 import (
 	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/fixtures/forge"
 	"github.com/etcdrescue/etcdrescue/fixtures/scene"
 	"github.com/etcdrescue/etcdrescue/internal/input/carve"
 	"github.com/etcdrescue/etcdrescue/internal/input/image"
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 )
 
-// largeValues is a scene with values that fill whole blocks.
-const largeValues = 16
+// largeValues is a packed scene with values that fill whole blocks.
+const largeValues = 0
 
 func padded(files ...[]byte) (disk []byte) {
 	for _, file := range files {
@@ -117,6 +121,40 @@ func TestOverwrittenMiddleOfAValueIsInDoubt(t *testing.T) {
 	t.Fatal("the scene has no value that fills a block")
 }
 
+// A new file system at another offset zeroes a block that straddles two pages.
+func TestZeroedEndOfAPageIsInDoubt(t *testing.T) {
+	t.Parallel()
+	const sectorSize = 512
+	c := forge.New(t, cluster.V36, 1)
+	c.Put("/large", strings.Repeat("x", 3000))
+	dbFile, _ := writtenBlocks(t, c.Dir(forge.Files{}))
+	cut := bytes.LastIndex(dbFile, []byte("xxxx")) / sectorSize * sectorSize
+	nextPage := cut/blockSize*blockSize + blockSize
+	clear(dbFile[cut:nextPage])
+	// The page ends an extent, so the rest of the zeros hit nothing that the tree would miss.
+	_, result, err := carveBytes(t, slices.Concat(dbFile[:nextPage], make([]byte, blockSize), dbFile[nextPage:]))
+	fixtures.Check(t, err)
+	if record := result.Dirs[0].Record; !slices.Contains(keysInDoubt(record.DBs[0], []carve.DoubtKind{carve.UncheckedValues}), "/large") {
+		t.Errorf("the value is not named: %s", summary(record))
+	}
+}
+
+func TestKeysWithNoRootAndNoLogAreKept(t *testing.T) {
+	t.Parallel()
+	c := forge.New(t, cluster.V36, 1)
+	c.PutMany("/key/", 100)
+	dbFile, _ := writtenBlocks(t, c.Dir(forge.Files{}))
+	root := scene.ReadTree(dbFile).Metadata[0]
+	clear(dbFile[root*blockSize:][:blockSize])
+	clear(dbFile[:2*blockSize])
+	folder, result, err := carveBytes(t, dbFile)
+	fixtures.Check(t, err)
+	got := fixtures.Read(t, fixtures.DB(filepath.Join(folder, result.Dirs[0].Name)))
+	if count := bytes.Count(got, []byte("value of /key/")); count != 100 || result.Dirs[0].Record.OpenEnd == "" {
+		t.Errorf("got %d of 100 values: %s", count, summary(result.Dirs[0].Record))
+	}
+}
+
 func TestEndOfTheLogIsProvedOnlyByUnusedSpace(t *testing.T) {
 	t.Parallel()
 	_, dir := lastDir(t, largeValues, 4)
@@ -167,9 +205,8 @@ func TestCopyOnWriteGivesTheNewestOfEachBlock(t *testing.T) {
 	}
 }
 
-// The new dir has the same IDs, and its files begin in the very blocks of the old ones.
-func TestRestartedMemberIsKeptApart(t *testing.T) {
-	t.Parallel()
+// restartedDisk has a new dir with the same IDs, whose files begin in the very blocks of the old ones.
+func restartedDisk(t *testing.T) []byte {
 	server := fixtures.NewServer(t, cluster.V36, "a")
 	live := func(value string, puts int) (db, log []byte) {
 		server.Start()
@@ -185,7 +222,29 @@ func TestRestartedMemberIsKeptApart(t *testing.T) {
 	newDB, newLog := live("new", 12)
 	copy(oldDB, newDB)
 	copy(oldLog, newLog)
-	folder, result, err := carveBytes(t, padded(oldLog, oldDB))
+	return padded(oldLog, oldDB)
+}
+
+// The sample is one from restartedDisk in which a page of the new db fits the old tree.
+func TestRestartedMemberIsKeptApart(t *testing.T) {
+	t.Parallel()
+	unpacker, err := gzip.NewReader(bytes.NewReader(fixtures.Read(t, "testdata/restarted.img.gz")))
+	fixtures.Check(t, err)
+	disk, err := io.ReadAll(unpacker)
+	fixtures.Check(t, err)
+	expectRestartKeptApart(t, disk)
+}
+
+func TestSweepOfRealRestarts(t *testing.T) {
+	t.Parallel()
+	const trialsPerStaging = 8 // one takes seconds
+	for number := range trials(0) / trialsPerStaging {
+		t.Run(strconv.Itoa(number), func(t *testing.T) { expectRestartKeptApart(t, restartedDisk(t)) })
+	}
+}
+
+func expectRestartKeptApart(t *testing.T, disk []byte) {
+	folder, result, err := carveBytes(t, disk)
 	fixtures.Check(t, err)
 	if len(result.Dirs) != 2 || result.Dirs[0].ClusterID != result.Dirs[1].ClusterID || !result.Dirs[0].IDsInferred {
 		t.Fatalf("got %+v", result.Dirs)

@@ -101,12 +101,28 @@ func (r *pageReader) judge(p *page, i int, origin int64, block []byte, high db.R
 	switch {
 	case !fit:
 		return contradicted
+	case r.mayBeCutByZeros(block[:used], origin+int64(from+len(block))):
+		return silent
 	case revisions > 0 || from < p.tableEnd():
 		return anchored
 	case len(block)-used >= telling && !isZero(block[max(used-lastBytes, 0):used]):
 		return endsRight
 	}
 	return silent
+}
+
+// mayBeCutByZeros reports whether a block's data runs into zeros that go on past the block.
+// If a volume is formatted again at another offset, its blocks straddle the old ones, and
+// a zeroed one can take the end of a page and leave its header.
+func (r *pageReader) mayBeCutByZeros(data []byte, nextBlockAt int64) bool {
+	const telling = 4 // a Kubernetes object ends with one zero
+	lastSector := data[(len(data)-1)/sectorSize*sectorSize:]
+	if len(lastSector) < telling || !isZero(lastSector) {
+		return false
+	}
+	next := make([]byte, sectorSize)
+	r.image.Read(next, nextBlockAt)
+	return isZero(next)
 }
 
 // revisionsIn counts the keys that lie in a block, and checks their order.

@@ -192,9 +192,12 @@ func (t *tree) provesContent(leaf *page, s slot) bool {
 
 // provesSmall reports whether a page outside the bucket "key" is that of this commit.
 func (t *tree) provesSmall(p *page) bool {
+	if slices.Max(p.blocks) >= silent {
+		return false
+	}
 	if p.place == t.root.place {
 		return !t.isUnwitnessed || !t.lacksTop()
 	}
 	isPlaced := t.trusts(p.place.extent) || t.isOnlyOne(versions{place: p.place})
-	return t.isNamed && isPlaced && slices.Max(p.blocks) < silent
+	return t.isNamed && isPlaced
 }

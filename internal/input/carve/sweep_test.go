@@ -83,10 +83,14 @@ func trials(usual int) int {
 	return usual
 }
 
-// TestScatteredDirs lays old dirs into images among decoys, and overwrites a share.
-func TestScatteredDirs(t *testing.T) {
+// TestSweepOfScatteredDirs lays old dirs into images among decoys, and overwrites a share.
+// With CARVE_TRIALS, it also takes scenes that are staged on this machine.
+func TestSweepOfScatteredDirs(t *testing.T) {
 	t.Parallel()
-	seeds := []uint64{16, 17, 18, 19}
+	seeds := []uint64{0, 1, 2, 3}
+	if trials(0) > 0 {
+		seeds = append(seeds, 16, 17, 18, 19)
+	}
 	for i, seed := range seeds {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			t.Parallel()

@@ -182,7 +182,7 @@ func (w *dbWriter) writeLeaf(s slot, c *choice, provedBranches []bool) {
 // checkValues looks at the values with a silent block that the log does not confirm.
 // It notes a doubt on those that a recovery needs, and leaves out the others.
 func (w *dbWriter) checkValues(leaf *page, matters func(*db.Record) bool) {
-	if len(leaf.blocks) == 1 {
+	if len(leaf.blocks) == 1 && leaf.blocks[0] != silent {
 		return
 	}
 	canConfirm := leaf.canConfirm()
