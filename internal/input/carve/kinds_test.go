@@ -155,6 +155,20 @@ func TestKeysWithNoRootAndNoLogAreKept(t *testing.T) {
 	}
 }
 
+// Only an older commit in the same file ties the db to the log.
+func TestDBThatIsAheadOfEveryLoggedPutIsKept(t *testing.T) {
+	t.Parallel()
+	c := forge.New(t, cluster.V36, 1)
+	logged := c.Index()
+	c.Put("/large", strings.Repeat("x", 3*blockSize))
+	dbFile, log := writtenBlocks(t, c.Dir(forge.Files{CommitEvery: logged}))
+	_, result, err := carveBytes(t, padded(log[:blockSize], []byte("another file"), dbFile))
+	fixtures.Check(t, err)
+	if record := result.Dirs[0].Record; len(result.Dirs) != 1 || record.DBs[0].Index != c.Index() || record.OpenEnd == "" {
+		t.Errorf("got %d dirs, the first with %s", len(result.Dirs), summary(record))
+	}
+}
+
 func TestEndOfTheLogIsProvedOnlyByUnusedSpace(t *testing.T) {
 	t.Parallel()
 	_, dir := lastDir(t, largeValues, 4)

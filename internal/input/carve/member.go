@@ -147,10 +147,35 @@ func (s *sorter) dbOf(ctx context.Context, log *memberLog) *tree {
 			continue
 		}
 		t.isUnwitnessed = !t.isMadeBy(log)
+		t = s.newestOfFile(t)
 		s.take(t)
 		return t
 	}
 	return nil
+}
+
+// newestOfFile goes on from a commit that belongs to a log to the newest one in the same
+// file. That may be ahead of a log which has lost its end, and have no put in common with it.
+func (s *sorter) newestOfFile(t *tree) *tree {
+	if t.isUnwitnessed && t.log.isWholeLife() {
+		return t
+	}
+	for _, head := range s.fileHeads {
+		if !s.holds(head, t.root.extent) {
+			continue
+		}
+		i := slices.IndexFunc(s.roots, func(r root) bool {
+			return r.index > t.log.last.index && s.holds(head, r.extent) && s.names(head.newer, r)
+		})
+		if i < 0 || s.roots[i].index <= t.root.index || !s.roots[i].ids.overlaps(t.root.ids) {
+			continue
+		}
+		if newest := s.freeTree(s.roots[i], t.log); newest != nil {
+			newest.isUnwitnessed = t.isUnwitnessed
+			return newest
+		}
+	}
+	return t
 }
 
 // anyEndsInLog looks for a better commit at an index. Two histories can both have one there.
@@ -289,7 +314,8 @@ func (s *sorter) place(r root) {
 	}
 	// What is left of a member's earlier commits is not worth a dir.
 	isScrap := !m.db.provesTop() || m.db.leafCount < m.db.lostCount || m.db.isCopyOnWrite() && !m.db.isComplete()
-	if isOvertaken && isScrap && !s.isWholeFile(r) {
+	isOwnFile := s.isWholeFile(r) && m.db.reach > 0 && !m.db.isCopyOnWrite()
+	if isOvertaken && isScrap && !isOwnFile {
 		return
 	}
 	s.take(m.db)
