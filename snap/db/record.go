@@ -111,8 +111,11 @@ func cutBytes(message []byte, field byte) (value, rest []byte) {
 
 // tagged returns the varint after a leading tag, and the size of both, or zeros.
 func tagged(message []byte, tag byte) (value uint64, size int) {
-	if len(message) == 0 || message[0] != tag {
+	if len(message) < 2 || message[0] != tag {
 		return 0, 0
+	}
+	if message[1] < 0x80 { // the usual varint has one byte
+		return uint64(message[1]), 2
 	}
 	value, size = binary.Uvarint(message[1:])
 	if size <= 0 {

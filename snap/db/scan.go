@@ -41,7 +41,7 @@ func (t *Tree) Scan(ctx context.Context, visit func(*Record) error) (*Check, err
 		s.inGap = len(t.Damage) > 0
 	} else if leaf, isInline := t.keys.Inline(); isInline {
 		s.err = panics.Catch(func() error {
-			s.takeRecords(leaf)
+			s.takeLeaf(step{page: leaf})
 			return s.err
 		})
 	} else {
@@ -70,11 +70,11 @@ func (t *Tree) Scan(ctx context.Context, visit func(*Record) error) (*Check, err
 // scan is the ordered half of a scan. Whoever holds the turn may touch it.
 type scan struct {
 	*Check
-	tree   *Tree
-	visit  func(*Record) error
-	record Record
-	inGap  bool
-	err    error
+	tree    *Tree
+	visit   func(*Record) error
+	records []decoded
+	inGap   bool
+	err     error
 }
 
 // batch is a run of neighbouring subtrees. Workers read batches side by side,
@@ -164,6 +164,7 @@ type worker struct {
 	arena  []byte
 	pages  []Page
 	steps  []step
+	ahead  []decoded // the records of all steps
 }
 
 // do waits for the batch's turn and passes it on, also after a failure.
@@ -171,7 +172,7 @@ func (w *worker) do(b batch) {
 	defer close(b.done)
 	var rest []subtree
 	w.try(func() error {
-		w.steps = append(w.steps[:0], b.above...)
+		w.steps, w.ahead = append(w.steps[:0], b.above...), w.ahead[:0]
 		rest = w.prefetch(b.subtrees)
 		return w.tree.File.Err()
 	})
@@ -207,7 +208,7 @@ func (w *worker) deliver(rest []subtree) error {
 	return w.err
 }
 
-// prefetch loads leading leaves into the arena, and returns the other subtrees.
+// prefetch loads leading leaves into the arena, decodes them, and returns the other subtrees.
 // Leaves that follow one another in the file come in one read.
 func (w *worker) prefetch(subtrees []subtree) (rest []subtree) {
 	if w.arena == nil {
@@ -229,7 +230,9 @@ func (w *worker) prefetch(subtrees []subtree) (rest []subtree) {
 		if r.visit(page, at, offset+extent(subtrees[i:])*r.PageSize) != nil || page.IsBranch {
 			return subtrees[i:]
 		}
-		w.steps = append(w.steps, step{id: at.id, page: page})
+		first := len(w.ahead)
+		w.ahead = appendRecords(w.ahead, page)
+		w.steps = append(w.steps, step{id: at.id, page: page, records: w.ahead[first:]})
 	}
 	return nil
 }
@@ -257,7 +260,7 @@ func (s *scan) take(st step) bool {
 	case !s.used.claim(st.id, st.page.span):
 		s.lose(shared(st))
 	case !st.page.IsBranch:
-		s.takeRecords(st.page)
+		s.takeLeaf(st)
 	}
 	return s.err == nil
 }
@@ -268,16 +271,36 @@ func (s *scan) lose(d Damage) {
 	}
 }
 
-func (s *scan) takeRecords(leaf *Page) {
-	r, compacted := &s.record, s.tree.State.Compacted
-	for i := 0; i < len(leaf.Elements) && s.err == nil; i++ {
-		e := &leaf.Elements[i]
-		if !r.decode(e) || r.Compare(s.Last) <= 0 {
-			s.lose(Damage{Kind: BadRecord, Offset: e.Offset, Detail: fmt.Sprintf("the record after revision %d does not decode", s.Last.Main)})
+// decoded is an element of a leaf as a record.
+type decoded struct {
+	Record
+	isSound bool
+}
+
+func appendRecords(records []decoded, leaf *Page) []decoded {
+	first, count := len(records), len(leaf.Elements)
+	records = slices.Grow(records, count)[:first+count]
+	for i := range leaf.Elements {
+		r := &records[first+i]
+		r.isSound = r.decode(&leaf.Elements[i])
+	}
+	return records
+}
+
+func (s *scan) takeLeaf(leaf step) {
+	if leaf.records == nil {
+		s.records = appendRecords(s.records[:0], leaf.page)
+		leaf.records = s.records
+	}
+	compacted := s.tree.State.Compacted
+	for i := 0; i < len(leaf.records) && s.err == nil; i++ {
+		r := &leaf.records[i].Record
+		if !leaf.records[i].isSound || r.Compare(s.Last) <= 0 {
+			s.lose(Damage{Kind: BadRecord, Offset: r.Stored.Offset, Detail: fmt.Sprintf("the record after revision %d does not decode", s.Last.Main)})
 			continue
 		}
 		if !s.inGap && len(r.Key) > 0 && !r.Follows(s.Last, compacted) {
-			s.lose(Damage{Kind: MissingRevs, Offset: e.Offset, Detail: fmt.Sprintf("revision %d.%d follows %d.%d", r.Main, r.Sub, s.Last.Main, s.Last.Sub)})
+			s.lose(Damage{Kind: MissingRevs, Offset: r.Stored.Offset, Detail: fmt.Sprintf("revision %d.%d follows %d.%d", r.Main, r.Sub, s.Last.Main, s.Last.Sub)})
 		}
 		if s.inGap {
 			s.Gaps, s.inGap = append(s.Gaps, Gap{s.Last, r.Revision}), false

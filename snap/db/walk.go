@@ -21,6 +21,8 @@ type step struct {
 	id     uint64
 	page   *Page
 	damage *Damage
+	// records are those of a leaf, if they have been decoded ahead.
+	records []decoded
 }
 
 // visit loads one page and checks it against its place in the tree. As each

@@ -7,6 +7,7 @@ import (
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
@@ -19,7 +20,9 @@ type Entries = raftlog.Entries
 // part is loaded, so a replay costs memory by the log and not by the db.
 type Needs struct {
 	// named are the hashes of the single keys in play. A collision only loads a key in vain.
-	named  map[uint64]struct{}
+	named map[uint64]struct{}
+	// filter holds named too. It turns most keys of a large db away at half the cost.
+	filter store.Bloom
 	ranges request.KeySet
 	// valued are the keys whose value matters too.
 	valued request.KeySet
@@ -50,6 +53,10 @@ func Survey(ctx context.Context, entries Entries) (*Needs, error) {
 		request.Ops(e, n.add)
 		return nil
 	})
+	n.filter = store.NewBloom(len(n.named))
+	for hash := range n.named {
+		n.filter.Add(hash)
+	}
 	n.ranges.Seal()
 	n.valued.Seal()
 	return n, err
@@ -78,8 +85,7 @@ func (n *Needs) Load(r *db.Record) error {
 	if !n.readsKeys || len(r.Key) == 0 {
 		return nil
 	}
-	_, isNamed := n.named[maphash.Bytes(keySeed, r.Key)]
-	isInPlay := isNamed || n.ranges.Has(r.Key)
+	isInPlay := n.isNamed(r.Key) || n.ranges.Has(r.Key)
 	switch {
 	case isInPlay && !r.Deleted:
 		n.keep(r)
@@ -91,6 +97,15 @@ func (n *Needs) Load(r *db.Record) error {
 		delete(n.values, string(r.Key))
 	}
 	return nil
+}
+
+func (n *Needs) isNamed(key []byte) bool {
+	hash := maphash.Bytes(keySeed, key)
+	if !n.filter.MayHave(hash) {
+		return false
+	}
+	_, isNamed := n.named[hash]
+	return isNamed
 }
 
 func (n *Needs) keep(r *db.Record) {

@@ -18,6 +18,10 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 type Digest struct {
 	count   uint64
 	content uint32
+	// recent is the content that is not yet summed. A CRC is several times faster on a few
+	// kilobytes than on one small record. The same content leaves the same bytes here.
+	recent     [4 << 10]byte
+	recentSize int
 	// places sums where each one stands: a record's revision, or an entry's term.
 	places uint64
 }
@@ -25,8 +29,14 @@ type Digest struct {
 func (d *Digest) add(place uint64, content []byte) {
 	const fnvPrime = 0x100000001b3
 	d.count++
-	d.content = crc32.Update(d.content, castagnoli, content)
 	d.places = (d.places ^ place) * fnvPrime
+	if len(content) <= len(d.recent)-d.recentSize {
+		d.recentSize += copy(d.recent[d.recentSize:], content)
+		return
+	}
+	d.content = crc32.Update(d.content, castagnoli, d.recent[:d.recentSize])
+	d.content = crc32.Update(d.content, castagnoli, content)
+	d.recentSize = 0
 }
 
 // Start forgets all records so far.

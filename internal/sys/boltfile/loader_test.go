@@ -60,6 +60,19 @@ func expectHolds(t *testing.T, file *bolt.DB, values [][]byte) {
 	}))
 }
 
+func TestValuesThatAreLargerThanOneWrite(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "db")
+	var values [][]byte
+	for i, size := range []int{10, 3<<20 + 1, 10, 10, 1 << 20, 2 << 20, 5000, 1<<20 - 100} {
+		values = append(values, bytes.Repeat([]byte{byte('a' + i)}, size))
+	}
+	load(t, path, 4096, len(values), func(i int) []byte { return values[i] })
+	file, err := bolt.Open(path, 0o600, nil)
+	check(t, err)
+	expectHolds(t, file, values)
+	check(t, file.Close())
+}
+
 // With pages of 1 KiB a branch has some 30 children, so these counts end the tree at
 // every place in a branch of the first level, and around the birth of a third.
 func TestBboltReadsAndChangesWhatWasLoaded(t *testing.T) {
