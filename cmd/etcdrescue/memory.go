@@ -16,7 +16,7 @@ func followMemoryCap() {
 // heapRoom returns how large the heap may be under the cgroup's limit and "ulimit -d".
 func heapRoom() (uint64, error) {
 	ofCgroup, err := memlimit.FromCgroup()
-	if err != nil {
+	if err != nil { // there is no cgroup, or it has no limit
 		ofCgroup = math.MaxInt64
 	}
 	var data unix.Rlimit
