@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/x509"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,11 +34,20 @@ func TestUndeleteFindsCompactedKeysInFreedPages(t *testing.T) {
 	execute(t, "history", backup, "/gone/50").exits(exitDone).says("No change is left")
 	listing := execute(t, "undelete", backup, "/gone/", "--prefix", "-w", "json")
 	found := decodeLines[undeleteLine](listing)
-	switch lost := len(puts) - len(found); { // later commits take a few of the pages
-	case lost > len(puts)/2:
+	// Later commits take a few of the pages. A lost key can be named only if its tombstone is left.
+	content, named := string(fixtures.Read(t, backup)), 0
+	for _, put := range puts {
+		key := string(put.KeyBytes())
+		isFound := slices.ContainsFunc(found, func(k undeleteLine) bool { return string(k.Key) == key })
+		if !isFound && strings.Contains(content, "t\x0a\x08"+key) {
+			named++
+		}
+	}
+	switch {
+	case len(found) < len(puts)/2:
 		t.Errorf("found %d of %d keys", len(found), len(puts))
-	case lost > 0:
-		listing.exits(exitFound).says(fmt.Sprintf("No value is left of %d deleted key", lost), "Name a backup")
+	case named > 0:
+		listing.exits(exitFound).says(fmt.Sprintf("No value is left of %d deleted key", named), "Name a backup")
 	default:
 		listing.exits(exitDone)
 	}

@@ -49,6 +49,9 @@ type wholeFile struct {
 
 // findWholeFiles looks at the smallest files, which are cheap to walk.
 func (s *sorter) findWholeFiles(ctx context.Context) {
+	if s.writesMetasApart() {
+		return // with copy-on-write, no file can claim a page
+	}
 	// A new Kubernetes cluster has a few megabytes.
 	const mostFiles, largest = 64, 128 << 20
 	slices.SortStableFunc(s.fileHeads, func(a, b fileHead) int { return cmp.Compare(a.newer.pages, b.newer.pages) })
