@@ -196,6 +196,8 @@ func (s *sorter) belongsToLog(t *tree) bool {
 
 // rootsFor lists the commits to try for a log, the newest first.
 func (s *sorter) rootsFor(log *memberLog) []root {
+	// With copy-on-write, an old tree can borrow a young log's pages unseen, and so seem to be made by it.
+	mayBeAhead := !log.isWholeLife() && (!log.isFromBirth() || !s.writesMetasApart())
 	var ahead, within, strangers []root
 	for _, r := range s.roots {
 		switch {
@@ -205,7 +207,7 @@ func (s *sorter) rootsFor(log *memberLog) []root {
 				strangers = append(strangers, r)
 			}
 		case r.index > log.last.index:
-			if !log.isWholeLife() {
+			if mayBeAhead {
 				ahead = append(ahead, r)
 			}
 		default:
