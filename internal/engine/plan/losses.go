@@ -117,7 +117,13 @@ func (f Facts) excuse(losses []loss.Loss, base Candidate, tail Tail) []loss.Loss
 	if isRewound || tail.Last == base.Index {
 		point.Revision = tail.BaseRevision
 	}
-	return slices.DeleteFunc(losses, func(l loss.Loss) bool { return l.LiesAfter(point) })
+	losses = slices.DeleteFunc(losses, func(l loss.Loss) bool { return l.LiesAfter(point) })
+	for i, l := range losses {
+		if isRewound && l.Code == loss.WriteSkipped { // the write that a key lacks may lie after the point
+			losses[i].Keys, losses[i].DoubtfulKeys = nil, slices.Concat(l.Keys, l.DoubtfulKeys)
+		}
+	}
+	return losses
 }
 
 func (f Facts) lostEntries(end uint64) loss.Loss {

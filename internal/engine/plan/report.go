@@ -46,6 +46,10 @@ func Doubts(report *verify.Report, name string, wasForced bool) (doubts []loss.L
 			"revision %d of %s cannot follow from its key's previous record, so a key or version has changed on disk, and a deleted key may be back",
 			report.Broken[0].Main, name)))
 	}
+	if len(report.Unconfirmed) > 0 {
+		doubts = append(doubts, aboutFaults(report.Unconfirmed, fmt.Sprintf(
+			"revision %d of %s differs from the put that seems to have made it, so its value may have changed on disk", report.Unconfirmed[0].Main, name)))
+	}
 	if len(report.Unexplained) > 0 && !wasForced {
 		doubts = append(doubts, Diverged(report, name))
 	}

@@ -69,3 +69,9 @@ func (x Extent) Since(index uint64) uint64 {
 
 // Covers reports whether every entry in (after, upTo] is held.
 func (x Extent) Covers(after, upTo uint64) bool { return x.Reach(after) >= upTo }
+
+// IsUnbrokenTo reports whether the log holds an entry, with no hole before it.
+func (x Extent) IsUnbrokenTo(index uint64) bool {
+	_, held := x.find(index)
+	return held && x.Since(index) < x.First()
+}

@@ -41,7 +41,7 @@ func gatherAll(ctx context.Context, files []File) (p *pool, leftOut []File, err 
 }
 
 func newPool(ctx context.Context, files []File) (*pool, error) {
-	p := &pool{leases: db.Bucket{}, namedLeases: map[int64]bool{}}
+	p := &pool{leases: db.Bucket{}, namedLeases: map[int64]int64{}}
 	for _, f := range files {
 		if err := p.gather(ctx, f); err != nil {
 			return nil, err

@@ -20,6 +20,8 @@ import (
 type amendments struct {
 	// ended records are gone, and needed ones are not.
 	ended, needed map[db.Revision]bool
+	// endedLate are the ended records whose deletion may lie in a hole above the mark.
+	endedLate map[db.Revision]bool
 	// distrusted records count as missing, so that the log makes them again.
 	distrusted map[db.Revision]bool
 	// repaired counts the records whose key, value and lease were taken from the log.
@@ -48,7 +50,8 @@ type amendments struct {
 func newAmendments() amendments {
 	return amendments{
 		ended: map[db.Revision]bool{}, needed: map[db.Revision]bool{}, distrusted: map[db.Revision]bool{},
-		repairs: db.Buckets{}, wrongLeases: map[*commit]bool{}, tried: map[window]bool{}, guessed: map[db.Revision]bool{},
+		endedLate: map[db.Revision]bool{},
+		repairs:   db.Buckets{}, wrongLeases: map[*commit]bool{}, tried: map[window]bool{}, guessed: map[db.Revision]bool{},
 	}
 }
 
@@ -122,9 +125,13 @@ func (s *salvager) amend(ctx context.Context, a *anchored) (isAmended bool, err 
 	for _, main := range report.Unexplained {
 		distrust(db.Revision{Main: main})
 	}
-	for _, key := range report.Resurrected {
+	if report.WrongIndex { // the last record is the only sign of where they end
+		distrust(report.Check.Last)
+	}
+	for _, key := range a.deleted {
 		if key.Main <= a.mark {
 			note(s.ended, key.Revision)
+			s.endedLate[key.Revision] = a.hasHoleAboveMark() && key.EndedBy > s.lastCompactedEntry()
 		}
 	}
 	for _, revision := range a.unlinkedOf(report.Missing) {

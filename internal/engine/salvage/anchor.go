@@ -42,7 +42,9 @@ type anchored struct {
 	store        *store.Store
 	metadata     metadata
 	report       *verify.Report
-	seen         Seen
+	// deleted are the live keys that the log has surely deleted, and maybeDeleted those that it may have.
+	deleted, maybeDeleted []match.Survivor
+	seen                  Seen
 }
 
 // oldGaps are those that stay in the result.
@@ -52,6 +54,10 @@ func (a *anchored) oldGaps() []gap {
 		n = len(a.gaps)
 	}
 	return a.gaps[:n]
+}
+
+func (a *anchored) hasHoleAboveMark() bool {
+	return slices.ContainsFunc(a.oldGaps(), func(g gap) bool { return g.resumesAt > a.mark+1 })
 }
 
 func (a *anchored) missing() (gaps []db.Gap) {
@@ -165,8 +171,12 @@ func (s *salvager) lastPoint(after match.Point, upTo int64) (last point, found b
 	if found {
 		after = last.Point
 	}
-	after.Index = s.Log.Reach(after.Index) + 1
-	after.Revision--
+	reach := s.Log.Reach(after.Index)
+	// If the log has more puts, a commit that ends here has more likely lost its last leaf.
+	if len(s.writes.PutsIn(after.Index, reach)) == 0 {
+		after.Revision--
+	}
+	after.Index = reach + 1
 	if p, isLater := s.lastCommit(after, upTo); isLater {
 		return p, true
 	}
@@ -187,6 +197,12 @@ func (s *salvager) lastCommit(from match.Point, upTo int64) (last point, found b
 }
 
 func pointOf(c *commit) match.Point { return match.Point{Revision: c.revision, Index: c.State.Index} }
+
+// isDenied reports whether the log made a commit's last revision only after that commit's
+// index. Its last leaf is then of another time, and may end within a transaction.
+func (s *salvager) isDenied(c *commit) bool {
+	return !c.isMisplaced && c.revision > s.revisionBy(c.State.Index)
+}
 
 // isPlausible reports whether a point fits among the landmarks. The last leaf that an old
 // commit leads to may have been written over by a later one, or never have been written.

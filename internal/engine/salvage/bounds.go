@@ -45,8 +45,7 @@ func (s *salvager) landmarkFrom(revision int64) int {
 // compaction wrote may have reached the disk although its commit did not.
 func (s *salvager) findBounds(h *history) (b bounds, isGuessed bool) {
 	for _, c := range s.pool.commits() {
-		index := c.State.Index
-		reachesIndex := s.Log.TermAt(index) != 0 && s.Log.Since(index) < s.Log.First() // with no hole
+		reachesIndex := s.Log.IsUnbrokenTo(c.State.Index)
 		if mark, isKnown := verify.CompactionMark(c.Buckets, &s.writes.Journal, h.lastRevision(), reachesIndex); isKnown {
 			b.mark = max(b.mark, mark)
 		}
@@ -61,12 +60,69 @@ func (s *salvager) findBounds(h *history) (b bounds, isGuessed bool) {
 	if seen := h.highestJump(); seen > b.mark {
 		b.mark, isGuessed = seen, true
 	}
-	b.compactedBy = forever
-	if next := s.landmarkAfter(askedAt); next < len(s.landmarks) {
-		b.compactedBy = max(s.landmarks[next].Revision-1, b.mark)
-	}
+	b.earlierMark = s.markBefore(b.mark)
+	b.compactedBy = max(s.revisionBy(askedAt), b.mark)
+	b.finishedBy = s.finishOf(b.mark)
+	b.loggedFrom = s.loggedFrom(b.mark)
 	b.ended, b.needed = s.ended, s.needed
 	return b, isGuessed
+}
+
+// revisionBy returns a revision that the cluster had not passed after an entry, or forever.
+func (s *salvager) revisionBy(index uint64) int64 {
+	if next := s.landmarkAfter(index); next < len(s.landmarks) {
+		return s.landmarks[next].Revision - 1
+	}
+	return forever
+}
+
+// lastCompactedEntry returns the last entry that is known to lie at or below the mark, or zero.
+func (s *salvager) lastCompactedEntry() uint64 {
+	if i := s.landmarkFrom(s.bounds.mark+1) - 1; i >= 0 {
+		return s.landmarks[i].Index
+	}
+	return 0
+}
+
+// markBefore returns the last compaction before a mark that a commit or the log names.
+func (s *salvager) markBefore(mark int64) (earlier int64) {
+	var marks []int64
+	for _, c := range s.pool.commits() {
+		marks = append(marks, c.State.Compacted, verify.FinishedCompaction(c.Buckets))
+	}
+	for _, c := range s.writes.Journal.Compactions {
+		marks = append(marks, c.Revision)
+	}
+	for _, other := range marks {
+		if other < mark {
+			earlier = max(earlier, other)
+		}
+	}
+	return earlier
+}
+
+// finishOf returns a revision by which some commit had finished a compaction, or forever.
+func (s *salvager) finishOf(mark int64) int64 {
+	finish := int64(forever)
+	for _, c := range s.pool.commits() {
+		if c.State.Compacted == mark && !c.State.CompactionPending && !c.isMisplaced {
+			finish = min(finish, s.revisionBy(c.State.Index))
+		}
+	}
+	return max(finish, mark)
+}
+
+// loggedFrom returns the first revision of the run of the log that passes a mark, or forever.
+func (s *salvager) loggedFrom(mark int64) int64 {
+	above := s.landmarkFrom(mark)
+	if above == len(s.landmarks) {
+		return forever
+	}
+	since := s.Log.Since(s.landmarks[above].Index)
+	if since == 0 && s.IsComplete {
+		return 1
+	}
+	return s.landmarks[min(s.landmarkAfter(since), above)].Revision
 }
 
 // mayHaveReached reports whether a revision can have existed at an entry of a part of

@@ -27,17 +27,14 @@ func (s *salvager) doubtRecords(ctx context.Context, a *anchored, result *Result
 			unproved = append(unproved, g)
 		}
 	}
-	kinds := a.classify(s)
+	kinds := a.classify(s, 0, a.point.Revision)
 	for _, doubt := range []func() (*loss.Loss, error){
 		func() (*loss.Loss, error) { return s.revisionsLost(ctx, a, holes) },
 		func() (*loss.Loss, error) { return s.unprovedGaps(ctx, a, unproved, kinds.contested) },
-		func() (*loss.Loss, error) { return s.doubtfulKeys(ctx, a, kinds.unvouched) },
+		func() (*loss.Loss, error) { return s.doubtfulKeys(a, kinds.unvouched) },
 		func() (*loss.Loss, error) { return s.guessedRecords(a, kinds.guessed) },
 		func() (*loss.Loss, error) {
-			return a.aboutRecords(loss.RecordsDisputed, kinds.disputed, "the pages hold differing copies of %s, and nothing shows which is right; the one in the newest page is kept")
-		},
-		func() (*loss.Loss, error) {
-			return a.aboutRecords(loss.RecordRotted, kinds.unsafe, "the end of %s lies in a page that may have been written over, so the value may have changed")
+			return a.aboutRecords(loss.RevisionsLost, kinds.cutShort, "the log shows the deletion of %s, but its revision is lost, so the key is also absent from the revisions before that")
 		},
 	} {
 		l, err := doubt()
@@ -47,6 +44,9 @@ func (s *salvager) doubtRecords(ctx context.Context, a *anchored, result *Result
 		if l != nil {
 			result.Doubts = append(result.Doubts, *l)
 		}
+	}
+	if err := s.doubtValues(a, kinds, result); err != nil {
+		return err
 	}
 	if flagged := s.flaggedBelowMark(a); len(flagged) > 0 {
 		result.Doubts = append(result.Doubts, loss.Loss{
@@ -70,6 +70,23 @@ func (s *salvager) doubtRecords(ctx context.Context, a *anchored, result *Result
 	return nil
 }
 
+// doubtValues names the keys whose record is there, but may not be as it was written.
+func (s *salvager) doubtValues(a *anchored, kinds recordKinds, result *Result) error {
+	disputed, err := a.aboutRecords(loss.RecordsDisputed, kinds.disputed,
+		"the pages hold differing copies of %s, and nothing shows which is right; the one in the newest page is kept")
+	if err != nil {
+		return err
+	}
+	unsafe, err := a.aboutRecords(loss.RecordRotted, kinds.unsafe,
+		"the end of %s lies in a page that may have been written over, so the value may have changed")
+	for _, l := range []*loss.Loss{disputed, unsafe} {
+		if l != nil {
+			result.Doubts = append(result.Doubts, *l)
+		}
+	}
+	return err
+}
+
 // flaggedBelowMark returns the faults of the trees that the check at the anchor cannot see.
 func (s *salvager) flaggedBelowMark(a *anchored) (revisions []int64) {
 	for _, revision := range s.flagged {
@@ -81,20 +98,23 @@ func (s *salvager) flaggedBelowMark(a *anchored) (revisions []int64) {
 	return revisions
 }
 
-// recordKinds are the records up to the anchor that are not beyond doubt.
+// recordKinds are the records that are not beyond doubt.
 type recordKinds struct {
 	// These are kept.
 	unvouched, guessed, disputed, unsafe []int
-	// contested are left out.
-	contested []int
+	// These are left out.
+	contested, cutShort []int
 }
 
-func (a *anchored) classify(s *salvager) (kinds recordKinds) {
-	for i := range a.after(a.point.Revision) {
+// classify sorts the records in (after, upTo].
+func (a *anchored) classify(s *salvager, after, upTo int64) (kinds recordKinds) {
+	for i, end := a.after(after), a.after(upTo); i < end; i++ {
 		c := a.copyOf(i)
 		switch {
 		case a.fates[i]&(isGone|isUnlinked|isContested) == isUnlinked|isContested && !c.is(isUnreadable):
 			kinds.contested = append(kinds.contested, i)
+		case s.endedLate[c.revision()]:
+			kinds.cutShort = append(kinds.cutShort, i)
 		case !a.isKept(i) || c.isMarker():
 		case s.guessed[c.revision()]:
 			kinds.guessed = append(kinds.guessed, i)
@@ -114,8 +134,7 @@ func (a *anchored) classify(s *salvager) (kinds recordKinds) {
 func (s *salvager) isUnsafe(a *anchored, record int) bool {
 	c := a.copyOf(record)
 	l := &a.leaves[c.leaf]
-	isInLog := len(s.landmarks) > 1 && c.main >= s.landmarks[1].Revision
-	if l.file == remadeFile || isInLog {
+	if l.file == remadeFile || s.isLogged(c.main) {
 		return false
 	}
 	f := a.files[l.file]
@@ -124,6 +143,19 @@ func (s *salvager) isUnsafe(a *anchored, record int) bool {
 		return true
 	}
 	return c.is(spansPages) && a.isOutdated[c.leaf] && !l.isReachable && a.records[record].copies == 1
+}
+
+// isLogged reports whether the entry that made a revision can be read, so that its records
+// have been compared with it.
+func (s *salvager) isLogged(revision int64) bool {
+	next := s.landmarkFrom(revision)
+	switch {
+	case next == 0 || next == len(s.landmarks):
+		return false
+	case s.landmarks[next].Revision == revision:
+		return true
+	}
+	return next > 1 && s.Log.Covers(s.landmarks[next-1].Index, s.landmarks[next].Index)
 }
 
 // namesOf reads the keys of some records, each once.
@@ -225,7 +257,7 @@ func (s *salvager) revisionsLost(ctx context.Context, a *anchored, holes []gap) 
 		return nil, err
 	}
 	l.Message = fmt.Sprintf("records of %s are gone with damaged pages of %s. A key that was last written there is absent or has an older value", ranges, a.files[0].Name)
-	if l.LastRevision > a.mark {
+	if l.LastRevision > a.mark || a.finishedBy == forever {
 		l.Message += ", and one that was deleted there is back"
 	}
 	l.Unnamed = "a lost record takes the name of its key with it, so those keys cannot be named"
@@ -265,15 +297,10 @@ func (s *salvager) unprovedGaps(ctx context.Context, a *anchored, gaps []gap, co
 
 // doubtfulKeys adds the records that were not seen after the compaction, and whose key
 // the log may have deleted before it.
-func (s *salvager) doubtfulKeys(ctx context.Context, a *anchored, unvouched []int) (*loss.Loss, error) {
-	maybeDeleted, err := s.maybeDeleted(ctx, a)
-	if err != nil {
-		return nil, err
-	}
-	for _, key := range maybeDeleted {
+func (s *salvager) doubtfulKeys(a *anchored, unvouched []int) (*loss.Loss, error) {
+	for _, key := range a.maybeDeleted {
 		i := a.find(key.Revision)
-		isCurrent := a.records[i].date > a.compactedBy && !a.isOutdated[a.copyOf(i).leaf]
-		if key.Main <= a.mark && !isCurrent && s.mayPrecedeMark(key) {
+		if key.Main <= a.mark && a.fates[i]&isSwept == 0 && s.mayPrecedeMark(key) {
 			unvouched = append(unvouched, i)
 		}
 	}
@@ -285,23 +312,6 @@ func (s *salvager) doubtfulKeys(ctx context.Context, a *anchored, unvouched []in
 		Code: loss.KeysDoubtful, DoubtfulKeys: names,
 		Message: text.Count(len(names), "key") + " from old pages may have been deleted before the last compaction; they are kept, and listed",
 	}, err
-}
-
-// maybeDeleted returns the live keys at the anchor that some entry may have deleted. The
-// report covers one run of the log. A deletion before a hole is never sure, since a lost
-// entry may have put the key again.
-func (s *salvager) maybeDeleted(ctx context.Context, a *anchored) ([]match.Survivor, error) {
-	index := a.point.Index
-	if s.Log.Last() == 0 || index <= s.Log.Last() && s.Log.Since(index) < s.Log.First() {
-		return a.report.MaybeDeleted, nil
-	}
-	survivors := s.writes.Survivors(index)
-	err := a.store.Scan(ctx, func(r *db.Record) error {
-		survivors.Visit(r)
-		return nil
-	})
-	fates := survivors.Fates()
-	return slices.Concat(fates.Deleted, fates.MaybeDeleted), err
 }
 
 // mayPrecedeMark reports whether compaction can have removed a key's deletion.

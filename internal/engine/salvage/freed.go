@@ -1,7 +1,7 @@
 package salvage
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -13,37 +13,57 @@ import (
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
-// Freed is what the free pages of a sound db say against it.
+// Freed is what the pages outside a sound tree say against it.
 type Freed struct {
 	// NewestRevision is that of the last record in them, and NewestIndex that of the last commit.
 	NewestRevision int64
 	NewestIndex    uint64
-	// DiffersAt is the first revision whose record spans pages and has another value there,
-	// or zero. One of the two has a page that was never written.
-	DiffersAt int64
+	// OtherValues are the records that have another value there. One of the two has changed
+	// on disk, or ends in a page that was never written.
+	OtherValues []Write
+	// OtherKeys are those that have another key there.
+	OtherKeys []Write
 }
 
-// SearchFreed looks for the signs of writes that a tree has lost without a trace. With no
-// tree, it takes all pages as free.
-func SearchFreed(ctx context.Context, file *evidence.DB, tree *db.Tree, check *db.Check) (freed Freed, err error) {
+// mostDifferences bounds each list. Where two histories part, every later record differs.
+const mostDifferences = 1000
+
+// SearchFreed looks for the signs of writes that a tree has lost without a trace. It reads
+// the pages of a file that check does not use, or with no check, all. The tree may be
+// another file's, or nil.
+func SearchFreed(ctx context.Context, file *evidence.DB, check *db.Check, tree *db.Tree) (freed Freed, err error) {
 	err = verify.EachFreedPage(ctx, file.File, check, func(page *db.Page) {
 		freed.NewestIndex = max(freed.NewestIndex, indexIn(page))
 		verify.EachRecord(page, func(r *db.Record) {
 			freed.NewestRevision = max(freed.NewestRevision, r.Main)
-			end := r.Stored.Offset + int64(len(r.Stored.Key)+len(r.Stored.Value))
-			if tree == nil || end <= page.Offset+file.PageSize {
-				return
-			}
-			inTree, found := tree.Find(r.Revision)
-			if found && string(inTree.Key) == string(r.Key) && string(inTree.Value) != string(r.Value) {
-				freed.DiffersAt = min(cmp.Or(freed.DiffersAt, r.Main), r.Main)
+			if tree != nil {
+				freed.compare(r, tree)
 			}
 		})
 	})
 	return freed, err
 }
 
-// Write is the last record of a key.
+func (f *Freed) compare(r *db.Record, tree *db.Tree) {
+	inTree, found := tree.Find(r.Revision)
+	var list *[]Write
+	switch {
+	case !found:
+		return
+	case !bytes.Equal(inTree.Key, r.Key):
+		list = &f.OtherKeys
+	case !bytes.Equal(inTree.Value, r.Value):
+		list = &f.OtherValues
+	default:
+		return
+	}
+	write := Write{string(inTree.Key), r.Main, r.Deleted}
+	if len(*list) < mostDifferences && !slices.Contains(*list, write) {
+		*list = append(*list, write)
+	}
+}
+
+// Write is a record without its value.
 type Write struct {
 	Key      string
 	Revision int64

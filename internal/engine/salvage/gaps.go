@@ -34,7 +34,7 @@ func (s *sifted) gaps(isComplete func(revision int64) bool, distrusted map[db.Re
 		c := s.copyOf(i)
 		revision := c.revision()
 		if !sawLater && c.main > open.After.Main {
-			endsWhole = endsWhole || open.lost == 0 && isJoinedSoFar
+			endsWhole = endsWhole || open.lost == 0 && !open.isUnproved && isJoinedSoFar
 			sawLater = true
 		}
 		isJoinedSoFar = isJoinedSoFar || leavesNoRoom(previous, revision, isComplete)

@@ -20,8 +20,8 @@ type pool struct {
 	copies []copyOf
 	// leases are those that any page holds, current or not.
 	leases db.Bucket
-	// namedLeases are those that any record names.
-	namedLeases map[int64]bool
+	// namedLeases has the last revision that names each lease.
+	namedLeases map[int64]int64
 }
 
 // file is the pages of one db that are not leaves of the bucket "key".
@@ -195,7 +195,7 @@ func (p *pool) addLeaf(page *db.Page, isWhole bool) {
 		if isDecoded {
 			c.describe(&r)
 			if r.Lease != 0 {
-				p.namedLeases[r.Lease] = true
+				p.namedLeases[r.Lease] = max(p.namedLeases[r.Lease], r.Main)
 			}
 		}
 		if int64(c.at)+int64(c.size) > data.PageSize {

@@ -3,6 +3,7 @@ package salvage
 import (
 	"cmp"
 	"context"
+	"math/bits"
 	"slices"
 	"sort"
 
@@ -100,11 +101,16 @@ type standing struct {
 	isLogged bool
 	// inOnePage is evidence because a page is written whole or not at all.
 	inOnePage bool
-	votes     int
+	// files has a bit for each file that holds it.
+	files uint64
+	votes int
 }
 
+// compare leaves out the votes. They prove little: each new version of a leaf copies what
+// the last one held.
 func (s standing) compare(other standing) int {
-	return cmp.Or(compareBool(s.isLogged, other.isLogged), compareBool(s.inOnePage, other.inOnePage), cmp.Compare(s.votes, other.votes))
+	return cmp.Or(compareBool(s.isLogged, other.isLogged), compareBool(s.inOnePage, other.inOnePage),
+		cmp.Compare(bits.OnesCount64(s.files), bits.OnesCount64(other.files)))
 }
 
 func compareBool(a, b bool) int {
@@ -140,15 +146,14 @@ func (p *pool) choose(copies []int32, writes *match.Writes) (best int32, isDispu
 		return 0, false, err
 	}
 	for _, i := range readable {
-		if standings[p.copies[i].sum].compare(standings[p.copies[best].sum]) > 0 {
+		challenger, leader := standings[p.copies[i].sum], standings[p.copies[best].sum]
+		if cmp.Or(challenger.compare(leader), cmp.Compare(challenger.votes, leader.votes)) > 0 {
 			best = i
 		}
 	}
 	winner := standings[p.copies[best].sum]
 	for sum, other := range standings {
-		// Votes alone prove little: each new version of a leaf copies what the last one held.
-		isAsGood := other.isLogged == winner.isLogged && other.inOnePage == winner.inOnePage
-		isDisputed = isDisputed || sum != p.copies[best].sum && isAsGood
+		isDisputed = isDisputed || sum != p.copies[best].sum && other.compare(winner) == 0
 	}
 	return best, isDisputed, nil
 }
@@ -168,6 +173,7 @@ func (p *pool) standings(copies []int32, writes *match.Writes) (map[uint32]stand
 			s.isLogged = writes.Spells(match.ContentOf(r))
 		}
 		s.inOnePage = s.inOnePage || !c.is(spansPages)
+		s.files |= 1 << (p.leaves[c.leaf].file % 64)
 		s.votes++
 		standings[c.sum] = s
 	}

@@ -188,7 +188,7 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 	case nearest != nil && !nearest.isInRun:
 		stored[db.LeaseBucket], from = nearest.Buckets[db.LeaseBucket], nearest.index
 	default: // better a lease too many than one too few: it only expires again
-		stored[db.LeaseBucket] = s.pool.leases
+		stored[db.LeaseBucket] = s.everyLease(r)
 	}
 	if from != journal.Anytime { // the alarms must be those at from
 		if err := store.SetAlarms(stored, r.changes.Alarms(store.Alarms(stored), r.at, from)); err != nil {
@@ -206,7 +206,7 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 		case isSeen:
 			leases[store.LeaseKey(id)] = value
 			continue
-		case s.pool.namedLeases[id]:
+		case s.pool.namedLeases[id] != 0:
 			store.PutLease(moved, db.Lease{ID: id, TTL: rewind.UnknownTTL})
 		default:
 			m.unproved = append(m.unproved, id)
@@ -215,6 +215,23 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 	}
 	m.buckets[db.LeaseBucket] = leases
 	return nil
+}
+
+// everyLease returns the leases of any page, and those that a record of the run names.
+func (s *salvager) everyLease(r *run) db.Bucket {
+	all := db.Buckets{db.LeaseBucket: maps.Clone(s.pool.leases)}
+	first := s.landmarkAfter(r.since)
+	if first == len(s.landmarks) {
+		return all[db.LeaseBucket]
+	}
+	for id, revision := range s.pool.namedLeases {
+		// One that the run grants gets its true time to live from that.
+		isOlder := !r.changes.Grants(id)
+		if isOlder && revision >= s.landmarks[first].Revision && !store.HasLease(all, id) {
+			store.PutLease(all, db.Lease{ID: id, TTL: rewind.UnknownTTL})
+		}
+	}
+	return all[db.LeaseBucket]
 }
 
 func (s *salvager) takeAuth(ctx context.Context, m *metadata, r *run) error {

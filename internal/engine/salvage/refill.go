@@ -118,10 +118,7 @@ func (s *salvager) suspects(ctx context.Context, a *anchored, w window, lastOf m
 		found[match.ContentOf(r)] = true
 		return nil
 	})
-	var compactedUpTo uint64 // an entry whose revision is at or below the mark
-	if i := s.landmarkFrom(a.mark+1) - 1; i >= 0 {
-		compactedUpTo = s.landmarks[i].Index
-	}
+	compactedUpTo := s.lastCompactedEntry()
 	isAccounted := map[uint64]bool{} // by a later put of the window
 	for _, put := range slices.Backward(s.writes.PutsIn(w.from.Index, w.to.Index)) {
 		isReplaced := lastOf[put.Key] >= w.to.Revision || isAccounted[put.Key]

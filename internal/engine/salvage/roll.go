@@ -70,6 +70,9 @@ func (s *salvager) rollForward(ctx context.Context, a *anchored) (_ *Result, isA
 			next = point{Point: match.Point{Revision: whole, Index: reach}, tie: byNothing, pastIndex: whole - made.Revision}
 		}
 		result.Doubts = append(result.Doubts, cutTransactions(passed, next.Revision)...)
+		if err := s.doubtValues(a, a.classify(s, made.Revision, next.Revision), result); err != nil {
+			return nil, false, err
+		}
 		if at, err = s.bridge(ctx, a, made, next); err != nil {
 			return nil, false, err
 		}
@@ -285,7 +288,7 @@ func (s *salvager) finish(ctx context.Context, a *anchored, at stage, result *Re
 	hasGaps := len(a.oldGaps()) > 0
 	if at.point.tie == byNothing && hasGaps && a.mark > 0 && !s.markIsGuessed {
 		result.Doubts = append(result.Doubts, loss.Loss{
-			Code: loss.MarksLost, FirstRevision: a.mark, LastRevision: at.point.Revision,
+			Code: loss.MarksLost, FirstRevision: firstRevision, LastRevision: at.point.Revision,
 			Message: fmt.Sprintf("a compaction after that of revision %d may lie in the entries that are lost, so older revisions of a key may read wrongly", a.mark),
 		})
 	}

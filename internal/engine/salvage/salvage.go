@@ -20,6 +20,7 @@ package salvage
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -142,7 +143,9 @@ func (s *salvager) survey(ctx context.Context) (h *history, err error) {
 	}
 	s.commitEnds = map[int64]bool{}
 	for _, c := range s.pool.commits() {
-		s.commitEnds[c.revision] = s.commitEnds[c.revision] || s.pool.endsWhole(c)
+		if s.pool.endsWhole(c) && !s.isDenied(c) {
+			s.commitEnds[c.revision] = true
+		}
 	}
 	s.bounds, s.markIsGuessed = s.findBounds(h)
 	return h, nil
@@ -214,5 +217,34 @@ func (s *salvager) verify(ctx context.Context, a *anchored) (err error) {
 		a.seen.Signs.See(r.Key, r.Value)
 		return a.seen.Needs.Load(r)
 	})
+	if err != nil {
+		return err
+	}
+	a.deleted, a.maybeDeleted = a.report.Resurrected, a.report.MaybeDeleted
+	if s.Log.Last() == 0 || s.Log.IsUnbrokenTo(index) {
+		return nil
+	}
+	return s.findDeletedAcrossHoles(ctx, a)
+}
+
+// findDeletedAcrossHoles looks beyond the one run of the log that a report covers. A lost
+// entry may have put a key again, so a deletion is sure only if the record is older than it.
+func (s *salvager) findDeletedAcrossHoles(ctx context.Context, a *anchored) error {
+	survivors := s.writes.Survivors(a.point.Index)
+	err := a.store.Scan(ctx, func(r *db.Record) error {
+		survivors.Visit(r)
+		return nil
+	})
+	fates := survivors.Fates()
+	a.deleted, a.maybeDeleted = slices.Clone(a.deleted), fates.MaybeDeleted
+	for _, key := range fates.Deleted {
+		before := s.landmarkAfter(key.EndedBy) - 1
+		isOlder := before >= 0 && key.Main <= s.landmarks[before].Revision
+		if isOlder && s.mayPrecedeMark(key) {
+			a.deleted = append(a.deleted, key)
+		} else {
+			a.maybeDeleted = append(a.maybeDeleted, key)
+		}
+	}
 	return err
 }

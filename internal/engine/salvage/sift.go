@@ -10,7 +10,8 @@ import (
 //
 //   - Above the compaction mark nothing is gone, and revisions have no gaps.
 //   - At or below it, a record is gone if one leaf spans it and lacks it, or if its key
-//     has a later record at or below the mark. These two are proof.
+//     has a later record at or below the mark. These two are proof, unless the key's
+//     first record above the mark needs it.
 //   - It is also gone if a branch joins the leaves on either side of it. That is weaker,
 //     since a leaf keeps its first key through appends, splits and merges. It yields to
 //     a later page that holds the record, and to a later record that needs it.
@@ -35,6 +36,8 @@ const (
 	isJoined
 	// isVouched means that it is known to have outlived the compaction.
 	isVouched
+	// isSwept is the part of isVouched that a leaf from after the compaction proves.
+	isSwept
 	// isContested marks an unlinked record that a leaf holds beside its live neighbour.
 	isContested
 )
@@ -54,9 +57,13 @@ type sifted struct {
 
 // bounds is what the log and the commits add to the pages.
 type bounds struct {
-	mark int64
-	// compactedBy is a revision that came after the compaction was asked for.
-	compactedBy int64
+	// mark is that of the last compaction, and earlierMark that of one before it, or zero.
+	mark, earlierMark int64
+	// The compaction had been asked for by the revision compactedBy, and was over by
+	// finishedBy. Either is forever if nothing shows that.
+	compactedBy, finishedBy int64
+	// loggedFrom is the revision from which the log leads to the mark, or forever.
+	loggedFrom int64
 	// ended records are gone, and needed ones are not, whatever a branch says.
 	ended, needed map[db.Revision]bool
 }
@@ -79,7 +86,7 @@ func (h *history) sift(b bounds) *sifted {
 	s.applyLinks(old, needed)
 	s.applySeams(old)
 	s.applyTops(old, needed)
-	s.vouch(needed)
+	s.vouch(old, needed)
 	return s
 }
 
@@ -140,7 +147,11 @@ func (s *sifted) applyKeys(old int) (needed map[int]bool) {
 		switch {
 		case isOldDeletion || isReplaced || s.ended[c.revision()]:
 			s.fates[i] |= isGone
-		case s.fates[i]&isGone == 0 && (nextOf[c.key] == continues || s.needed[c.revision()]):
+		case nextOf[c.key] == continues && !c.is(isDeletion):
+			// A leaf that lacks it is from after a later compaction, or its successor is lost.
+			s.fates[i] &^= isGone | isSpanned
+			needed[i] = true
+		case s.fates[i]&isGone == 0 && s.needed[c.revision()]:
 			needed[i] = true
 		}
 		nextOf[c.key] = replaces
@@ -301,51 +312,4 @@ func (s *sifted) countLive(from, to int) (count int) {
 		}
 	}
 	return count
-}
-
-// vouch marks the records that were still in the tree after the mark, and those under
-// a branch that shows no sign of being outdated.
-func (s *sifted) vouch(needed map[int]bool) {
-	vouchFor := func(l *leaf) {
-		for i := l.from; i < l.to; i++ {
-			s.fates[s.recordOf[i]] |= isVouched
-		}
-	}
-	for i := range s.leaves {
-		if l := &s.leaves[i]; l.date > s.mark && l.file != remadeFile {
-			vouchFor(l)
-		}
-	}
-	for record := range needed {
-		s.fates[record] |= isVouched
-	}
-	for _, f := range s.files {
-		if len(f.commits) > 0 && f.commits[0].State.Compacted < s.mark { // a backup, or a member that lags
-			continue
-		}
-		for _, b := range f.branches {
-			for _, l := range s.currentLeaves(f, b) {
-				vouchFor(l)
-			}
-		}
-		for _, c := range f.commits {
-			if l := s.leafAt(f, c.keyRoot); l != nil && c.State.Compacted == s.mark && l.date >= s.mark {
-				vouchFor(l)
-			}
-		}
-	}
-}
-
-// currentLeaves returns a branch's leaves, unless one of them has been replaced since.
-func (s *sifted) currentLeaves(f *file, b *branch) (leaves []*leaf) {
-	for i, c := range b.children {
-		n, ok := s.childOf(f, b, i)
-		switch {
-		case ok && n.leaf != nil && !s.isOutdated[s.copies[n.leaf.from].leaf]:
-			leaves = append(leaves, n.leaf)
-		case ok, s.nodeAt(f, c.page) != node{}:
-			return nil
-		}
-	}
-	return leaves
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -121,16 +122,20 @@ func (v *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
 	}
 	var reached []reach
 	for _, b := range bases {
-		if loss.Has(b.Doubts, loss.IndexUnknown) { // nothing says which entry made which of its revisions
-			reached = append(reached, reach{b.Index, b.Reach})
-			continue
-		}
-		effects, exactFrom, err := v.effectsBefore(ctx, b, true)
+		tied, err := v.tiedPart(ctx, b, index)
 		if err != nil {
 			return nil, err
 		}
-		revision, earliest := revisionAt(effects, index, b.Store)
-		if index < b.Index && revision != 0 {
+		if tied == nil {
+			reached = append(reached, reach{b.Index, b.Reach})
+			continue
+		}
+		effects, exactFrom, err := v.effectsBefore(ctx, tied, true)
+		if err != nil {
+			return nil, err
+		}
+		revision, earliest := revisionAt(effects, index, tied.Store)
+		if index < b.Index && index <= tied.Index && revision != 0 {
 			cut, err := v.rewindTo(ctx, b, match.Point{Revision: revision, Index: index}, true)
 			if err == nil && index+1 < exactFrom {
 				cut.Warnings = append(cut.Warnings, fmt.Sprintf("revision %d is taken for that of entry %d from its content, as the log cannot be replayed there", revision, index))
@@ -140,6 +145,33 @@ func (v *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
 		reached = append(reached, reach{min(earliest, b.Index), b.Reach})
 	}
 	return nil, fmt.Errorf("index %d is %w; the sources reach %s (Options.ToRevision may reach further back)", index, ErrOutOfReach, listReach("entry", reached))
+}
+
+// tiedPart returns the part of a base whose end the run of the log around an entry leads to.
+// That is all of it, unless a hole lies between, or its index is not known. It is then cut
+// at its last landmark in the run. The result is nil if there is none.
+func (v *View) tiedPart(ctx context.Context, b *Base, index uint64) (*Base, error) {
+	if v.Log.Covers(index, b.Index) && !loss.Has(b.Doubts, loss.IndexUnknown) {
+		return b, nil
+	}
+	writes, err := match.ReadWrites(ctx, v.Log.Between(v.Log.Since(index), v.Log.Reach(index)), b.Store.Buckets)
+	if err != nil {
+		return nil, err
+	}
+	var records []match.Record
+	err = b.Store.Scan(ctx, func(r *db.Record) error {
+		if match.IsPut(r) && writes.Fits(match.KeyHash(r.Key), len(r.Stored.Value)) {
+			records = append(records, match.RecordOf(r))
+		}
+		return nil
+	})
+	landmarks := writes.Locate(records)
+	if len(landmarks) == 0 || err != nil {
+		return nil, err
+	}
+	last, part := landmarks[len(landmarks)-1], *b
+	part.Index, part.Store = last.Index, b.Store.UpTo(last.Revision)
+	return &part, nil
 }
 
 // revisionAt returns the revision after an entry, if the entries of that revision and of the

@@ -118,19 +118,15 @@ func (x *examiner) mayHoldMore(ctx context.Context, b *Base, c *choice) (bool, e
 		return false, nil
 	}
 	var check *db.Check
-	var tree *db.Tree
 	if b.RejectReason == "" {
-		check, tree = b.Report.Check, b.Tree
+		check = b.Report.Check
 	}
-	freed, err := salvage.SearchFreed(ctx, b.File, tree, check)
+	freed, err := salvage.SearchFreed(ctx, b.File, check, c.best.Tree)
 	if err != nil {
 		return false, err
 	}
-	if freed.DiffersAt != 0 && b == c.best {
-		b.Doubts = append(b.Doubts, loss.Loss{
-			Code: loss.RecordsDisputed, FirstRevision: freed.DiffersAt,
-			Message: fmt.Sprintf("a free page of %s holds another value for revision %d, so a part of one of the two was never written", b.Name(), freed.DiffersAt),
-		})
+	if doubts := doubtsFrom(freed, b, c.best); len(doubts) > 0 {
+		c.best.Doubts = append(c.best.Doubts, doubts...)
 		return true, nil
 	}
 	if freed.NewestIndex > c.best.Reach && b.isBelieved() {
@@ -141,6 +137,31 @@ func (x *examiner) mayHoldMore(ctx context.Context, b *Base, c *choice) (bool, e
 	}
 	err = x.findEndRevision(ctx, c.best)
 	return freed.NewestRevision > c.best.EndRevision, err
+}
+
+// doubtsFrom says how the pages of one base contradict the best. A damaged db has no vote, but
+// its records still show that a member skipped a write.
+func doubtsFrom(freed salvage.Freed, b, best *Base) (doubts []loss.Loss) {
+	about := func(code loss.Code, writes []salvage.Write, message string) {
+		l := loss.Loss{Code: code, Message: message, FirstRevision: writes[0].Revision}
+		for _, w := range writes {
+			l.FirstRevision, l.LastRevision = min(l.FirstRevision, w.Revision), max(l.LastRevision, w.Revision)
+			l.DoubtfulKeys = append(l.DoubtfulKeys, text.Escape(w.Key))
+		}
+		slices.Sort(l.DoubtfulKeys)
+		l.DoubtfulKeys = slices.Compact(l.DoubtfulKeys)
+		doubts = append(doubts, l)
+	}
+	if n := len(freed.OtherValues); n > 0 {
+		about(loss.RecordsDisputed, freed.OtherValues, fmt.Sprintf(
+			"%s of %s differ from a copy in the pages of %s, so one of the two is damaged", text.Count(n, "value"), best.Name(), b.Name()))
+	}
+	// One can be a changed byte. A member's own free pages may be from before a restore.
+	if len(freed.OtherKeys) > 1 && b.Source != best.Source && b.Kind == plan.MemberDB {
+		about(loss.MembersDiverge, freed.OtherKeys, fmt.Sprintf(
+			"%s and the damaged %s hold different keys at the same revisions, and no majority shows which is right; this takes those of the first", best.Name(), b.Name()))
+	}
+	return doubts
 }
 
 func (x *examiner) isWorthSearching(b *Base, c *choice) bool {

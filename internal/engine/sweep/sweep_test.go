@@ -6,7 +6,7 @@
 //	SWEEP_TRIALS  how many trials to run
 //	SWEEP_SEED    which scenes to use; with 0, the first four are the packed ones
 //	SWEEP_KINDS   a pattern for the kinds of fault to run
-//	SWEEP_ONLY    one trial to run, as SCENE/TRIAL
+//	SWEEP_ONLY    the trials to run, as SCENE/TRIAL,SCENE/TRIAL
 //	SWEEP_KEEP    a folder for the dirs of the trials that fail, or of SWEEP_ONLY
 //	SWEEP_SERVE   one trial in so many is also started on real etcd; 0 for none
 //	SWEEP_LIST    a pattern for the verdicts to list, such as "with consent"
@@ -18,6 +18,7 @@ import (
 	"os"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/fixtures"
@@ -41,7 +42,7 @@ func pattern(t *testing.T, name, fallback string) *regexp.Regexp {
 func TestSweep(t *testing.T) {
 	t.Parallel()
 	if only := os.Getenv("SWEEP_ONLY"); only != "" {
-		runOnly(t, only)
+		runOnly(t, strings.Split(only, ","))
 		return
 	}
 	// A long sweep has every shape on every release line, and a short one has each once.
@@ -89,12 +90,21 @@ func sweepScene(t *testing.T, o *oracle.Oracle, trials int, counts *tally) {
 	}
 }
 
-func runOnly(t *testing.T, name string) {
-	var seed uint64
-	var number int
-	_, err := fmt.Sscanf(name, "%d/%d", &seed, &number)
-	fixtures.Check(t, err)
-	tr := newTrial(oracle.New(scene.Load(t, seed)), number)
+func runOnly(t *testing.T, names []string) {
+	var o *oracle.Oracle
+	for _, name := range names {
+		var seed uint64
+		var number int
+		_, err := fmt.Sscanf(name, "%d/%d", &seed, &number)
+		fixtures.Check(t, err)
+		if o == nil || o.Seed != seed {
+			o = oracle.New(scene.Load(t, seed))
+		}
+		runAndTell(t, newTrial(o, number))
+	}
+}
+
+func runAndTell(t *testing.T, tr *trial) {
 	tr.isServed, tr.isKept = setting(t, "SWEEP_SERVE", 0) > 0, true
 	tr.run(t)
 	t.Logf("%v\nThe damage: %s\nThe oracle: %v", tr.Shape, tr.story, tr.holdings)

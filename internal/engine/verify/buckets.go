@@ -80,6 +80,9 @@ func CompactionMark(buckets db.Buckets, changes *journal.Journal, lastRecord int
 	return high, scheduled > finished
 }
 
+// FinishedCompaction returns the last compaction that a db marks as finished, or zero.
+func FinishedCompaction(buckets db.Buckets) int64 { return markOf(buckets, db.FinishedKey) }
+
 func markOf(buckets db.Buckets, key string) int64 {
 	value := buckets[db.MetaBucket][key]
 	if len(value) < 8 {

@@ -56,6 +56,9 @@ type Verdict struct {
 	// Broken are records whose version, or deletion, cannot follow from their key's
 	// previous record. One of the two has changed on disk.
 	Broken []Fault
+	// Unconfirmed are records that differ from a put that may have made them. A lost entry
+	// may have made them instead.
+	Unconfirmed []Fault
 	// Unexplained are revisions that no entry accounts for.
 	Unexplained []int64
 	// Skipped are entries that must have written, but left nothing.
@@ -90,7 +93,7 @@ type MissingKey struct {
 func (v Verdict) IsForeignOrMisplaced() bool { return v.Foreign != "" || v.WrongIndex }
 
 func (v Verdict) faultsRecords() bool {
-	return len(v.Corrupt)+len(v.Broken)+len(v.Unexplained)+len(v.Skipped)+len(v.Missing)+len(v.Resurrected) > 0
+	return len(v.Corrupt)+len(v.Broken)+len(v.Unconfirmed)+len(v.Unexplained)+len(v.Skipped)+len(v.Missing)+len(v.Resurrected) > 0
 }
 
 // Agrees reports whether the db contradicts the log in nothing.

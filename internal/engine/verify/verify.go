@@ -245,6 +245,7 @@ func (c *comparison) judgeRecords(ctx context.Context, paired pairing, isWhole b
 	}
 	verdict := Verdict{
 		Corrupt:     sortFaults(slices.Concat(earlier.corrupt, paired.corrupt)),
+		Unconfirmed: earlier.unconfirmed,
 		Unexplained: slices.Concat(earlier.unexplained, paired.unexplained),
 	}
 	// A record whose key has changed also breaks that key's lineage and hides its put.

@@ -1,0 +1,87 @@
+package salvage
+
+import "github.com/etcdrescue/etcdrescue/snap/db"
+
+// Compaction removes a deletion together with the puts before it. If the leaf of the put
+// is from before the compaction and that of the deletion is from after it, the key looks
+// live. So an old put is vouched for only on one of these grounds:
+//
+//   - A later record or the log needs it.
+//   - It lies in a leaf that was still in the tree when the compaction had passed it.
+//   - No deletion after it can have vanished, since the pages or the log show all those
+//     revisions. A hole among them is a loss of its own.
+
+// vouch marks the records that are known to have outlived the compaction.
+func (s *sifted) vouch(old int, needed map[int]bool) {
+	for record := range needed {
+		s.fates[record] |= isVouched
+	}
+	for _, l := range s.sweptLeaves() {
+		for i := l.from; i < l.to; i++ {
+			s.fates[s.recordOf[i]] |= isSwept | isVouched
+		}
+	}
+	vanished := s.lastVanished(old)
+	for i := range old {
+		// The earlier compaction has ended by the time of the next one's mark, as a rule.
+		outlivedEarlier := vanished <= s.earlierMark && s.records[i].date > s.mark
+		if outlivedEarlier || s.copyOf(i).main > vanished {
+			s.fates[i] |= isVouched
+		}
+	}
+}
+
+// lastVanished returns the last revision that compaction has removed records of, if neither
+// a page nor the log still shows them.
+func (s *sifted) lastVanished(old int) int64 {
+	next := db.Revision{Main: s.mark + 1}
+	for i := old - 1; i >= 0; i-- {
+		c := s.copyOf(i)
+		revision := c.revision()
+		isNeighbour := next.Follows(revision, 0) && !c.is(isUnreadable)
+		if !isNeighbour && s.fates[i]&isJoined != 0 && c.main < s.loggedFrom {
+			return min(next.Main, s.loggedFrom, s.mark)
+		}
+		next = revision
+	}
+	return 0
+}
+
+// sweptLeaves returns the leaves that the compaction has passed.
+func (s *sifted) sweptLeaves() (leaves []*leaf) {
+	isSound := func(l *leaf) bool { return l.file != remadeFile && !s.isOutdated[s.copies[l.from].leaf] }
+	for i := range s.leaves {
+		l := &s.leaves[i]
+		if isSound(l) && (l.date > s.finishedBy || l.isReachable && l.date >= s.compactedBy) {
+			leaves = append(leaves, l)
+		}
+	}
+	for _, f := range s.files {
+		if len(f.commits) > 0 && f.commits[0].State.Compacted < s.mark { // a backup, or a member that lags
+			continue
+		}
+		for _, b := range f.branches {
+			leaves = append(leaves, s.currentLeaves(f, b)...)
+		}
+		for _, c := range f.commits {
+			if l := s.leafAt(f, c.keyRoot); l != nil && c.State.Compacted == s.mark && l.date >= s.mark && isSound(l) {
+				leaves = append(leaves, l)
+			}
+		}
+	}
+	return leaves
+}
+
+// currentLeaves returns a branch's leaves, unless one of them has been replaced since.
+func (s *sifted) currentLeaves(f *file, b *branch) (leaves []*leaf) {
+	for i, c := range b.children {
+		n, ok := s.childOf(f, b, i)
+		switch {
+		case ok && n.leaf != nil && !s.isOutdated[s.copies[n.leaf.from].leaf]:
+			leaves = append(leaves, n.leaf)
+		case ok, s.nodeAt(f, c.page) != node{}:
+			return nil
+		}
+	}
+	return leaves
+}
