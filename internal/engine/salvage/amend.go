@@ -64,7 +64,7 @@ func (s *salvager) takeReports(ctx context.Context, h *history) error {
 		}
 		for _, fault := range f.Report.Corrupt {
 			record := h.find(fault.Revision)
-			if record == len(h.records) || !h.isAt(record, f, fault.Offset) {
+			if record == len(h.records) || !h.isAt(record, f, fault.Offset) || s.isMispaired(fault) {
 				continue
 			}
 			isRepaired, err := s.repair(ctx, h, fault)
@@ -83,6 +83,18 @@ func (s *salvager) takeReports(ctx context.Context, h *history) error {
 		}
 	}
 	return nil
+}
+
+// isMispaired reports whether the landmarks rule out each entry that a record was taken to
+// come from. A tree with lost writes does not end where its index says, and pairs amiss.
+func (s *salvager) isMispaired(fault verify.Fault) bool {
+	return len(fault.Entries) > 0 && len(s.possibleMakers(fault)) == 0
+}
+
+func (s *salvager) possibleMakers(fault verify.Fault) []uint64 {
+	return slices.DeleteFunc(slices.Clone(fault.Entries), func(index uint64) bool {
+		return !s.fitsLandmarks(match.Point{Revision: fault.Main, Index: index}) || !s.fitsLandmarks(match.Point{Revision: fault.Main - 1, Index: index - 1})
+	})
 }
 
 // isAt reports whether a record's best copy is the element at an offset of a file.
@@ -129,9 +141,11 @@ func (s *salvager) amend(ctx context.Context, a *anchored) (isAmended bool, err 
 		distrust(report.Check.Last)
 	}
 	for _, key := range a.deleted {
-		if key.Main <= a.mark {
+		// A deletion above the mark is missing only from a hole. Otherwise its record has changed.
+		hasHole := a.hasHoleAboveMark()
+		if key.Main <= a.mark && (hasHole || s.mayPrecedeMark(key)) {
 			note(s.ended, key.Revision)
-			s.endedLate[key.Revision] = a.hasHoleAboveMark() && key.EndedBy > s.lastCompactedEntry()
+			s.endedLate[key.Revision] = hasHole && key.EndedBy > s.lastCompactedEntry()
 		}
 	}
 	for _, revision := range a.unlinkedOf(report.Missing) {
@@ -189,7 +203,7 @@ func (s *salvager) repair(ctx context.Context, h *history, fault verify.Fault) (
 			}
 		}
 	}
-	for _, index := range fault.Entries {
+	for _, index := range s.possibleMakers(fault) {
 		err := s.Log.Between(index-1, index)(ctx, wal.AllKinds, func(e *wal.Entry) error {
 			request.Ops(e, consider)
 			return nil

@@ -73,19 +73,29 @@ func (a *anchored) wholeAfter(revision int64) int64 {
 	return max(revision, a.gaps[i].wholeUpTo) // the last gap never resumes
 }
 
-// unbrokenAfter is wholeAfter up to the first record that is known to be missing. It also
-// returns the gaps on the way, at which a transaction may be cut.
+// unbrokenAfter is wholeAfter up to the first record that is known to be missing, or is disputed.
+// It also returns the gaps on the way, at which a transaction may be cut.
 func (a *anchored) unbrokenAfter(revision int64) (upTo int64, passed []gap) {
 	for _, g := range a.gaps {
 		switch {
 		case g.resumesAt <= revision+1:
 		case g.isHole || g.Before == db.Revision{}:
-			return max(revision, g.wholeUpTo), passed
+			return max(revision, min(g.wholeUpTo, a.firstDisputedAfter(revision)-1)), passed
 		default:
 			passed = append(passed, g)
 		}
 	}
 	return revision, nil
+}
+
+func (a *anchored) firstDisputedAfter(revision int64) int64 {
+	first := int64(forever)
+	for disputed := range a.disputed {
+		if disputed.Main > revision {
+			first = min(first, disputed.Main)
+		}
+	}
+	return first
 }
 
 // isCut reports whether a revision may lack some of its records.
@@ -204,17 +214,28 @@ func (s *salvager) isDenied(c *commit) bool {
 	return !c.isMisplaced && c.revision > s.revisionBy(c.State.Index)
 }
 
+// isNearLog reports whether an index can be of this log, and not a number that has changed on disk.
+func (s *salvager) isNearLog(index uint64) bool {
+	const mostEntriesLost = 1 << 32
+	return s.Log.Last() == 0 || index <= s.Log.Last()+mostEntriesLost
+}
+
 // isPlausible reports whether a point fits among the landmarks. The last leaf that an old
 // commit leads to may have been written over by a later one, or never have been written.
 func (s *salvager) isPlausible(p match.Point) bool {
-	const mostEntriesLost = 1 << 32
-	if p.Index == 0 && p.Revision > 1 || p.Index > s.Log.Last()+mostEntriesLost && s.Log.Last() > 0 {
+	if p.Index == 0 && p.Revision > 1 || !s.isNearLog(p.Index) {
 		return false
 	}
 	isOvertaken := func(c *commit) bool { return !c.isMisplaced && c.State.Index < p.Index && c.revision > p.Revision }
 	if slices.ContainsFunc(s.pool.commits(), isOvertaken) {
 		return false
 	}
+	return s.fitsLandmarks(p)
+}
+
+// fitsLandmarks reports whether the cluster can have had a revision after an entry. An entry
+// makes at most one.
+func (s *salvager) fitsLandmarks(p match.Point) bool {
 	next := s.landmarkAfter(p.Index)
 	if next < len(s.landmarks) {
 		l := s.landmarks[next]

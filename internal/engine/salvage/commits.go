@@ -32,7 +32,9 @@ type commit struct {
 	isCurrent bool
 	// isMisplaced means that its keys are known to end at another entry than its index.
 	isMisplaced bool
-	listed      map[string]bool
+	// hasLeasePages means that its leases do not lie inline in its list of buckets.
+	hasLeasePages bool
+	listed        map[string]bool
 	// keyRoot is the top page of its bucket "key", or the page that holds it inline.
 	keyRoot uint64
 	// revision is the one that its keys end at, or zero if that cannot be seen.
@@ -140,8 +142,12 @@ func (f *file) addCommit(at db.Commit, isCurrent bool) {
 	c.isMisplaced = f.Report != nil && f.Report.WrongIndex && at == f.DB.Commits[0]
 	for _, e := range c.Listed() {
 		c.listed[string(e.Key)] = true
-		if string(e.Key) == db.KeyBucket {
-			c.keyRoot = cmp.Or(binary.LittleEndian.Uint64(e.Value), f.pageAt(e.Offset))
+		top := binary.LittleEndian.Uint64(e.Value)
+		switch string(e.Key) {
+		case db.KeyBucket:
+			c.keyRoot = cmp.Or(top, f.pageAt(e.Offset))
+		case db.LeaseBucket:
+			c.hasLeasePages = top != 0
 		}
 	}
 	if !c.listed[db.MetaBucket] {

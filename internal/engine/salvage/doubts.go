@@ -130,7 +130,8 @@ func (a *anchored) classify(s *salvager, after, upTo int64) (kinds recordKinds) 
 }
 
 // isUnsafe reports whether a record that the log does not hold may have lost its end: to
-// zeros that run on into a lost page, or to a new use of a freed overflow page.
+// zeros that run on into a lost page, to a new use of a freed overflow page, or to the same
+// lost writes that took its entry.
 func (s *salvager) isUnsafe(a *anchored, record int) bool {
 	c := a.copyOf(record)
 	l := &a.leaves[c.leaf]
@@ -142,7 +143,12 @@ func (s *salvager) isUnsafe(a *anchored, record int) bool {
 	if c.is(endsInZeros) && isLastOfLeaf && f.lostPages[f.pageAt(l.offset+int64(c.at)+int64(c.size)-1)+1] {
 		return true
 	}
-	return c.is(spansPages) && a.isOutdated[c.leaf] && !l.isReachable && a.records[record].copies == 1
+	if !c.is(spansPages) || a.records[record].copies > 1 {
+		return false
+	}
+	isInBridge := c.main > a.point.Revision
+	isFreed := a.isOutdated[c.leaf] && !l.isReachable
+	return isInBridge || isFreed
 }
 
 // isLogged reports whether the entry that made a revision can be read, so that its records

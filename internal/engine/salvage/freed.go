@@ -8,12 +8,13 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/match"
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
-// Freed is what the pages outside a sound tree say against it.
+// Freed is what records outside a sound tree say against it.
 type Freed struct {
 	// NewestRevision is that of the last record in them, and NewestIndex that of the last commit.
 	NewestRevision int64
@@ -42,6 +43,15 @@ func SearchFreed(ctx context.Context, file *evidence.DB, check *db.Check, tree *
 		})
 	})
 	return freed, err
+}
+
+// Compare looks up the records of another db in a tree.
+func Compare(ctx context.Context, other *store.Store, tree *db.Tree) (found Freed, err error) {
+	err = other.Scan(ctx, func(r *db.Record) error {
+		found.compare(r, tree)
+		return nil
+	})
+	return found, err
 }
 
 func (f *Freed) compare(r *db.Record, tree *db.Tree) {

@@ -1,6 +1,7 @@
 package salvage
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"math/bits"
@@ -99,6 +100,8 @@ func (p *pool) order(writes *match.Writes) (*history, error) {
 // standing is why a copy should be believed, the strongest reason first.
 type standing struct {
 	isLogged bool
+	// isFilled means that it has none of the zeros that a lost page leaves.
+	isFilled bool
 	// inOnePage is evidence because a page is written whole or not at all.
 	inOnePage bool
 	// files has a bit for each file that holds it.
@@ -109,7 +112,8 @@ type standing struct {
 // compare leaves out the votes. They prove little: each new version of a leaf copies what
 // the last one held.
 func (s standing) compare(other standing) int {
-	return cmp.Or(compareBool(s.isLogged, other.isLogged), compareBool(s.inOnePage, other.inOnePage),
+	return cmp.Or(compareBool(s.isLogged, other.isLogged), compareBool(s.isFilled, other.isFilled),
+		compareBool(s.inOnePage, other.inOnePage),
 		cmp.Compare(bits.OnesCount64(s.files), bits.OnesCount64(other.files)))
 }
 
@@ -158,6 +162,8 @@ func (p *pool) choose(copies []int32, writes *match.Writes) (best int32, isDispu
 	return best, isDisputed, nil
 }
 
+var zeroSector = make([]byte, 512)
+
 // standings weighs each reading of a record, by its checksum.
 func (p *pool) standings(copies []int32, writes *match.Writes) (map[uint32]standing, error) {
 	standings := map[uint32]standing{}
@@ -171,6 +177,7 @@ func (p *pool) standings(copies []int32, writes *match.Writes) (map[uint32]stand
 				return nil, err
 			}
 			s.isLogged = writes.Spells(match.ContentOf(r))
+			s.isFilled = !c.is(endsInZeros) && !bytes.Contains(r.Value, zeroSector)
 		}
 		s.inOnePage = s.inOnePage || !c.is(spansPages)
 		s.files |= 1 << (p.leaves[c.leaf].file % 64)

@@ -91,7 +91,8 @@ func (s *salvager) date(c *commit, r *run, p point) dated {
 	}
 	first, next := s.landmarkAfter(r.since), s.landmarkAfter(r.reach)
 	endsInRun := first < next && s.landmarks[first].Revision <= c.revision && c.revision <= p.Revision+int64(r.reach-r.at)
-	if endsInRun && c.isMisplaced {
+	liesInHole := s.Log.First() <= index && index <= s.Log.Last()
+	if endsInRun && c.isMisplaced && !liesInHole {
 		return dated{c, journal.Anytime, true}
 	}
 	return dated{c, index, false}
@@ -173,7 +174,7 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 		return index != journal.Anytime && r.changes.AgreesOnLeases(verify.StoredAt(c.Buckets, index, s.Version))
 	}
 	c := r.first([]string{db.LeaseBucket}, func(c dated) bool {
-		isPassedOver := s.wrongLeases[c.commit]
+		isPassedOver := s.wrongLeases[c.commit] || s.mayHaveLaterLeases(c, r)
 		return c.isInRun && !isPassedOver && (c.index == journal.Anytime || agreesAt(c, c.index) || agreesAt(c, r.at))
 	})
 	stored, from := db.Buckets{db.AlarmBucket: m.buckets[db.AlarmBucket]}, uint64(journal.Anytime)
@@ -215,6 +216,17 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 	}
 	m.buckets[db.LeaseBucket] = leases
 	return nil
+}
+
+// mayHaveLaterLeases reports whether the pages that a freed commit points to may have been
+// written anew after the run, where the log cannot show that. The same goes for its last leaf,
+// which then ends later than its leases do.
+func (s *salvager) mayHaveLaterLeases(c dated, r *run) bool {
+	if c.file == nil || c.isCurrent {
+		return false
+	}
+	isUnchecked := c.index > s.Log.Last() || c.hasLeasePages
+	return isUnchecked && (c.index >= r.reach || c.file.commits[0].State.Index > r.reach)
 }
 
 // everyLease returns the leases of any page, and those that a record of the run names.

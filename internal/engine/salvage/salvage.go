@@ -62,6 +62,8 @@ type Result struct {
 	Used []*evidence.DB
 	// NewestRevision is that of the last record in any page, kept or not.
 	NewestRevision int64
+	// NewestIndex is the last entry that some commit of the main file had applied.
+	NewestIndex uint64
 	// Seen is what the last scan of Store's records gathered, or nil if there was none.
 	Seen *Seen
 	// Report is what the comparison with the log found at the anchor, after all repairs.
@@ -126,6 +128,11 @@ func Run(ctx context.Context, files []File, witness verify.Witness, lastKnownInd
 		result.Notes = append(result.Notes, fmt.Sprintf("%s is left out: its records differ from those of %s", f.Name, files[0].Name))
 	}
 	result.NewestRevision = h.lastRevision()
+	for _, c := range s.pool.files[0].commits {
+		if !c.isMisplaced && s.isNearLog(c.State.Index) {
+			result.NewestIndex = max(result.NewestIndex, c.State.Index)
+		}
+	}
 	return result, nil
 }
 

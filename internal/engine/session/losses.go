@@ -8,9 +8,12 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
+	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -69,6 +72,10 @@ func holesOf(s *evidence.Source) (holes []plan.Hole) {
 
 // endAt returns the view of a base and its tail up to an entry, with the losses of that.
 func (v *View) endAt(ctx context.Context, b *Base, end uint64, cut plan.Cut) (*View, error) {
+	b, err := v.withoutLaterLeases(ctx, b, end)
+	if err != nil {
+		return nil, err
+	}
 	view := *v
 	view.Base, view.End = b, end
 	tail, err := view.readTail(ctx)
@@ -87,6 +94,26 @@ func (v *View) endAt(ctx context.Context, b *Base, end uint64, cut plan.Cut) (*V
 		}
 	}
 	return &view, nil
+}
+
+// withoutLaterLeases is for a cut on 3.4, whose db may hold the grants that follow its index.
+func (v *View) withoutLaterLeases(ctx context.Context, b *Base, end uint64) (*Base, error) {
+	if release.SavesIndexAtEachCommit(b.version) || end >= b.Reach {
+		return b, nil
+	}
+	changes, err := v.Log.Journal(ctx, v.Log.Since(b.Index), b.Reach)
+	if err != nil {
+		return nil, err
+	}
+	earlier := *b
+	earlier.Store = b.Store.Clone()
+	for _, id := range changes.FirstGrantedAfter(end) {
+		delete(earlier.Store.Buckets[db.LeaseBucket], store.LeaseKey(id))
+	}
+	if len(earlier.Store.Buckets[db.LeaseBucket]) == len(b.Store.Buckets[db.LeaseBucket]) {
+		return b, nil
+	}
+	return &earlier, nil
 }
 
 func (v *View) readTail(ctx context.Context) (plan.Tail, error) {

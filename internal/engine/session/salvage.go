@@ -47,6 +47,9 @@ func (x *examiner) salvageIfNeeded(ctx context.Context, c *choice) error {
 		c.bases, c.best = append(c.bases, salvaged), salvaged
 		c.lastKnownIndex = max(c.lastKnownIndex, salvaged.Reach)
 	}
+	if main.isOwn() && main.isBelieved() && !x.beganAsCopy(main.Source) {
+		c.lastKnownIndex = max(c.lastKnownIndex, result.NewestIndex)
+	}
 	if c.best != nil && result.NewestRevision > c.best.EndRevision {
 		c.leftBehind, err = newerWrites(ctx, files, c.best)
 	}
@@ -107,8 +110,25 @@ func (x *examiner) needsSalvage(ctx context.Context, c *choice, files []*Base) (
 		if holdsMore || err != nil {
 			return holdsMore, err
 		}
+		differs, err := differsFromBest(ctx, b, best)
+		if differs || err != nil {
+			return differs, err
+		}
 	}
 	return false, nil
+}
+
+// differsFromBest compares the records of a sound db that was not in the vote, such as an old
+// backup, with those of the best base. It adds what differs to the doubts of that.
+func differsFromBest(ctx context.Context, b, best *Base) (bool, error) {
+	isSound := b.isExamined && b.RejectReason == ""
+	if !isSound || b.File == best.File || best.Tree == nil || b.hasVoted && best.hasVoted {
+		return false, nil
+	}
+	found, err := salvage.Compare(ctx, b.Store, best.Tree)
+	doubts := doubtsFrom(found, b, best)
+	best.Doubts = append(best.Doubts, doubts...)
+	return len(doubts) > 0, err
 }
 
 // mayHoldMore looks in a file's free pages for writes that the best base and its tail lack.
@@ -139,8 +159,8 @@ func (x *examiner) mayHoldMore(ctx context.Context, b *Base, c *choice) (bool, e
 	return freed.NewestRevision > c.best.EndRevision, err
 }
 
-// doubtsFrom says how the pages of one base contradict the best. A damaged db has no vote, but
-// its records still show that a member skipped a write.
+// doubtsFrom says how the pages of one base contradict the best. A db that is damaged or behind has
+// no vote, but its records still show that a member skipped a write.
 func doubtsFrom(freed salvage.Freed, b, best *Base) (doubts []loss.Loss) {
 	about := func(code loss.Code, writes []salvage.Write, message string) {
 		l := loss.Loss{Code: code, Message: message, FirstRevision: writes[0].Revision}
@@ -159,7 +179,7 @@ func doubtsFrom(freed salvage.Freed, b, best *Base) (doubts []loss.Loss) {
 	// One can be a changed byte. A member's own free pages may be from before a restore.
 	if len(freed.OtherKeys) > 1 && b.Source != best.Source && b.Kind == plan.MemberDB {
 		about(loss.MembersDiverge, freed.OtherKeys, fmt.Sprintf(
-			"%s and the damaged %s hold different keys at the same revisions, and no majority shows which is right; this takes those of the first", best.Name(), b.Name()))
+			"%s and %s hold different keys at the same revisions, and no majority shows which is right; this takes those of the first", best.Name(), b.Name()))
 	}
 	return doubts
 }

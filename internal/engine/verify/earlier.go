@@ -40,7 +40,7 @@ func (c *comparison) judgeEarlierRuns(ctx context.Context, p pairing) (faults ea
 		return faults, nil
 	}
 	after := c.startOfEarlierRuns()
-	writes, err := match.ReadWrites(ctx, c.Log.Between(after, min(c.upTo, c.since+pastHole)), c.buckets)
+	writes, err := match.ReadWrites(ctx, c.Log.Between(after, min(c.upTo, max(c.since, p.inLogAt)+pastHole)), c.buckets)
 	if err != nil || len(writes.Puts) == 0 {
 		return faults, err
 	}

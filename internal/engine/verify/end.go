@@ -35,6 +35,9 @@ const (
 
 // hasWrongIndex reports whether the db's records end at another entry than its index.
 func (c *comparison) hasWrongIndex(ctx context.Context, p pairing, mayReplay bool) (bool, error) {
+	if endsLater, err := c.endsPastHole(ctx); endsLater || err != nil {
+		return endsLater, err
+	}
 	if !mayReplay || c.since == c.upTo {
 		return c.hasNewerFreePages(ctx)
 	}
@@ -46,6 +49,28 @@ func (c *comparison) hasWrongIndex(ctx context.Context, p pairing, mayReplay boo
 		return c.hasNewerFreePages(ctx)
 	}
 	return found == endsElsewhere, err
+}
+
+// endsPastHole reports whether the db's last records were made by entries that lie beyond
+// its index and a hole, where pairing does not look.
+func (c *comparison) endsPastHole(ctx context.Context) (bool, error) {
+	after := max(c.index, c.reach)
+	if after >= c.Log.Last() {
+		return false, nil
+	}
+	writes, err := match.ReadWrites(ctx, c.Log.Between(after, c.Log.Last()), c.buckets)
+	if err != nil {
+		return false, err
+	}
+	above := c.store.Revision - int64(c.Log.Last()-after)
+	var records []match.Record
+	err = c.store.Scan(ctx, func(r *db.Record) error {
+		if r.Main > above && match.IsPut(r) {
+			records = append(records, match.RecordOf(r))
+		}
+		return nil
+	})
+	return len(writes.Locate(records)) > 0, err
 }
 
 func (c *comparison) replayFromLastPut(ctx context.Context, p pairing) (answer, error) {

@@ -28,7 +28,9 @@ const searchedPuts = 1 << 12
 type pairing struct {
 	count int
 	// inLogFrom is the revision from which the log surely made every record, or zero.
-	inLogFrom   int64
+	inLogFrom int64
+	// inLogAt is the entry that made it.
+	inLogAt     uint64
 	corrupt     []Fault
 	unexplained []int64
 	// changedKept are records that changed what their put was to leave as it was.
@@ -58,7 +60,7 @@ func (c *comparison) judgePairing() pairing {
 			telling++
 		}
 		if telling == needed && p.inLogFrom == 0 {
-			p.inLogFrom = record.Main
+			p.inLogFrom, p.inLogAt = record.Main, put.Index
 		}
 	}
 	if c.canSeeEnd() {

@@ -110,11 +110,6 @@ func (j *Journal) addLease(e *wal.Entry) {
 	})
 }
 
-// Grants reports whether some entry asks to grant a lease.
-func (j *Journal) Grants(id int64) bool {
-	return slices.ContainsFunc(j.leases[id], func(c change) bool { return c.begins })
-}
-
 // ChangesAuth reports whether an entry between two indexes, given in either order,
 // asks to change auth.
 func (j *Journal) ChangesAuth(from, to uint64) bool {
