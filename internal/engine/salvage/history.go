@@ -3,7 +3,6 @@ package salvage
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"math/bits"
 	"slices"
 	"sort"
@@ -187,37 +186,3 @@ func (p *pool) standings(copies []int32, writes *match.Writes) (map[uint32]stand
 	return standings, nil
 }
 
-// scan reads the records in [from, to) for which wanted is true.
-func (h *history) scan(ctx context.Context, from, to int, wanted func(record int) bool, visit store.Visit) error {
-	var reader store.RefReader
-	for i := from; i < to; i++ {
-		c := h.copyOf(i)
-		if c.is(isUnreadable) || !wanted(i) {
-			continue
-		}
-		ref := h.refTo(c)
-		r, err := reader.Read(ref)
-		if err != nil {
-			return err
-		}
-		if h.leaves[c.leaf].file != remadeFile {
-			r.Stored.Offset = ref.Offset - int64(len(r.Stored.Key))
-		}
-		if err := cmp.Or(visit(r), ctx.Err()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func every(int) bool { return true }
-
-// keyOf reads the key of one record.
-func (h *history) keyOf(record int) (string, error) {
-	var reader store.RefReader
-	r, err := reader.Read(h.refTo(h.copyOf(record)))
-	if err != nil {
-		return "", err
-	}
-	return string(r.Key), nil
-}
