@@ -75,3 +75,15 @@ func (x Extent) IsUnbrokenTo(index uint64) bool {
 	_, held := x.find(index)
 	return held && x.Since(index) < x.First()
 }
+
+// Previous returns the last entry up to index that is held, or zero.
+func (x Extent) Previous(index uint64) uint64 {
+	i, held := x.find(index)
+	switch {
+	case held:
+		return index
+	case i == 0:
+		return 0
+	}
+	return x[i-1].Last
+}

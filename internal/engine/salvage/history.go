@@ -185,4 +185,3 @@ func (p *pool) standings(copies []int32, writes *match.Writes) (map[uint32]stand
 	}
 	return standings, nil
 }
-

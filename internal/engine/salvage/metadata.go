@@ -174,14 +174,16 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 		return index != journal.Anytime && r.changes.AgreesOnLeases(verify.StoredAt(c.Buckets, index, s.Version))
 	}
 	c := r.first([]string{db.LeaseBucket}, func(c dated) bool {
-		isPassedOver := s.wrongLeases[c.commit] || s.mayHaveLaterLeases(c, r)
+		isPassedOver := s.wrongLeases[c.commit]
 		return c.isInRun && !isPassedOver && (c.index == journal.Anytime || agreesAt(c, c.index) || agreesAt(c, r.at))
 	})
 	stored, from := db.Buckets{db.AlarmBucket: m.buckets[db.AlarmBucket]}, uint64(journal.Anytime)
 	nearest := r.first([]string{db.LeaseBucket}, anyCommit)
 	switch {
 	case c != nil:
-		m.leasesFrom = c.commit
+		if !s.mayHaveLaterLeases(*c, r) {
+			m.leasesFrom = c.commit
+		}
 		stored[db.LeaseBucket] = c.Buckets[db.LeaseBucket]
 		if agreesAt(*c, c.index) {
 			from = c.index

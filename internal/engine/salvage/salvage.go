@@ -110,7 +110,7 @@ func Run(ctx context.Context, files []File, witness verify.Witness, lastKnownInd
 		return err
 	}))
 	group.Go(panics.Guarded(func() (err error) {
-		s.writes, err = match.ReadWrites(reading, s.Log.Between(0, s.Log.Last()), db.NewBuckets())
+		s.writes, err = s.Writes(reading, db.NewBuckets())
 		return err
 	}))
 	if err := group.Wait(); err != nil {
@@ -219,7 +219,7 @@ func (s *salvager) verify(ctx context.Context, a *anchored) (err error) {
 	if a.seen.Needs, err = replay.Survey(ctx, s.Log.Between(index, s.Log.Reach(index))); err != nil {
 		return err
 	}
-	pooled := verify.Pooled{Store: a.store, Index: index, Gaps: a.missing(), Writes: s.writes}
+	pooled := verify.Pooled{Store: a.store, Index: index, Gaps: a.missing()}
 	a.report, err = s.Pool(ctx, pooled, func(r *db.Record) error {
 		a.seen.Signs.See(r.Key, r.Value)
 		return a.seen.Needs.Load(r)

@@ -36,7 +36,7 @@ type Base struct {
 	// Notes say what was done to it.
 	Notes []string
 
-	isExamined, hasVoted bool
+	isExamined bool
 	// hasGuessedLeases matters only if the tail is cut: it revokes them.
 	hasGuessedLeases bool
 	version          cluster.Version

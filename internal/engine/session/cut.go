@@ -17,7 +17,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
-	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
@@ -154,22 +153,11 @@ func (v *View) tiedPart(ctx context.Context, b *Base, index uint64) (*Base, erro
 	if v.Log.Covers(index, b.Index) && !loss.Has(b.Doubts, loss.IndexUnknown) {
 		return b, nil
 	}
-	writes, err := match.ReadWrites(ctx, v.Log.Between(v.Log.Since(index), v.Log.Reach(index)), b.Store.Buckets)
-	if err != nil {
+	last, found, err := match.LastLandmark(ctx, b.Store, v.Log.Between(v.Log.Since(index), v.Log.Reach(index)))
+	if !found {
 		return nil, err
 	}
-	var records []match.Record
-	err = b.Store.Scan(ctx, func(r *db.Record) error {
-		if match.IsPut(r) && writes.Fits(match.KeyHash(r.Key), len(r.Stored.Value)) {
-			records = append(records, match.RecordOf(r))
-		}
-		return nil
-	})
-	landmarks := writes.Locate(records)
-	if len(landmarks) == 0 || err != nil {
-		return nil, err
-	}
-	last, part := landmarks[len(landmarks)-1], *b
+	part := *b
 	part.Index, part.Store = last.Index, b.Store.UpTo(last.Revision)
 	return &part, nil
 }

@@ -29,6 +29,7 @@ type examiner struct {
 	origin  raftlog.Origin
 	events  *events
 	options Options
+	whole   verify.WholeLog
 	// agreeing are the dbs whose last records are the same as another source's.
 	agreeing map[*evidence.DB]bool
 	// observed is the base whose records the Observer holds, and no others.
@@ -55,7 +56,7 @@ func newExaminer(ctx context.Context, sources []*evidence.Source, options Option
 }
 
 func (x *examiner) witness(version cluster.Version) verify.Witness {
-	return verify.Witness{Log: x.log, Origin: x.origin, Version: version, Scratch: x.options.Scratch, PairedBytes: x.options.PairedBytes}
+	return verify.Witness{Log: x.log, Origin: x.origin, Version: version, Scratch: x.options.Scratch, PairedBytes: x.options.PairedBytes, Whole: &x.whole}
 }
 
 // candidates lists every file's newest commit, and an empty db if the log holds

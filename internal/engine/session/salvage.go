@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
 	"github.com/etcdrescue/etcdrescue/internal/engine/salvage"
+	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
@@ -22,6 +23,7 @@ const maxIdleSearch = 32 << 20
 
 // salvageIfNeeded pools the dbs if that may keep more than the best base does, or prove more.
 func (x *examiner) salvageIfNeeded(ctx context.Context, c *choice) error {
+	defer func() { x.whole = verify.WholeLog{} }() // this is its last use, as a rule
 	files := poolable(c.bases)
 	if len(files) == 0 {
 		return nil
@@ -118,11 +120,11 @@ func (x *examiner) needsSalvage(ctx context.Context, c *choice, files []*Base) (
 	return false, nil
 }
 
-// differsFromBest compares the records of a sound db that was not in the vote, such as an old
-// backup, with those of the best base. It adds what differs to the doubts of that.
+// differsFromBest compares the records of a sound db with those of the best base, and adds
+// what differs to the doubts of that. The vote sees neither history nor a db that is behind.
 func differsFromBest(ctx context.Context, b, best *Base) (bool, error) {
 	isSound := b.isExamined && b.RejectReason == ""
-	if !isSound || b.File == best.File || best.Tree == nil || b.hasVoted && best.hasVoted {
+	if !isSound || b.File == best.File || best.Tree == nil || loss.Has(best.Doubts, loss.MembersDiverge) {
 		return false, nil
 	}
 	found, err := salvage.Compare(ctx, b.Store, best.Tree)

@@ -42,7 +42,6 @@ func (x *examiner) vote(ctx context.Context, bases []*Base) error {
 		if err != nil {
 			return err
 		}
-		b.hasVoted = true
 		voters, states = append(voters, b), append(states, state.Store)
 		ballots = append(ballots, plan.Ballot{Member: b.Source.Identity().MemberID, Digest: digestOf(live, state.Revision)})
 	}

@@ -82,8 +82,8 @@ func (w Witness) compare(ctx context.Context, s subject, win window) (*compariso
 
 func (w Witness) pairedWrites(ctx context.Context, s subject, win window) (*match.Writes, error) {
 	isWholeLog := win.pairedAfter < w.Log.First() && win.reach == w.Log.Last()
-	if isWholeLog && s.writes != nil {
-		return s.writes.For(s.buckets), nil
+	if isWholeLog {
+		return w.Writes(ctx, s.buckets)
 	}
 	return match.ReadWrites(ctx, w.Log.Between(win.pairedAfter, win.reach), s.buckets)
 }

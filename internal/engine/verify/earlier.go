@@ -73,6 +73,34 @@ func (c *comparison) judgeEarlierRuns(ctx context.Context, p pairing) (faults ea
 	return faults, nil
 }
 
+// mostHoles bounds how many runs of a log are paired in full. Each takes two reads of the db.
+const mostHoles = 3
+
+// judgeBeforeHole gives the run before the last hole all the checks of the last run, if that
+// hole is damage or the log's early end. It takes the db as it was at that run's last landmark.
+// If that is compacted, a lost entry may account for any record that is missing.
+func (c *comparison) judgeBeforeHole(ctx context.Context, isWhole bool) (Verdict, error) {
+	end := c.Log.Previous(c.since)
+	if c.isShort {
+		end = c.upTo
+	}
+	if end == 0 || c.holesPassed == mostHoles || !c.isShort && !c.isLogDamaged() {
+		return Verdict{}, nil
+	}
+	last, found, err := match.LastLandmark(ctx, c.store, c.Log.Between(c.Log.Since(end), end))
+	if !found || last.Revision <= c.state.Compacted {
+		return Verdict{}, err
+	}
+	records := c.store.UpTo(last.Revision)
+	part := subject{buckets: c.buckets, state: c.state, index: last.Index, revision: last.Revision, holesPassed: c.holesPassed + 1}
+	part.scan = scanOf(records, c.check.Gaps, func(*db.Record) error { return nil })
+	earlier, err := c.compare(ctx, part, c.windowOf(part))
+	if err != nil {
+		return Verdict{}, err
+	}
+	return earlier.judgeRecords(ctx, earlier.judgePairing(), isWhole)
+}
+
 // startOfEarlierRuns reads all of a damaged log, and only the end of a sound one.
 func (c *comparison) startOfEarlierRuns() (after uint64) {
 	after = c.Log.First() - 1

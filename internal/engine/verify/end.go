@@ -58,23 +58,19 @@ func (c *comparison) endsPastHole(ctx context.Context) (bool, error) {
 	if after >= c.Log.Last() {
 		return false, nil
 	}
-	writes, err := match.ReadWrites(ctx, c.Log.Between(after, c.Log.Last()), c.buckets)
-	if err != nil {
-		return false, err
-	}
-	above := c.store.Revision - int64(c.Log.Last()-after)
-	var records []match.Record
-	err = c.store.Scan(ctx, func(r *db.Record) error {
-		if r.Main > above && match.IsPut(r) {
-			records = append(records, match.RecordOf(r))
-		}
-		return nil
-	})
-	return len(writes.Locate(records)) > 0, err
+	// An older record may have the content of a later put, but an entry makes at most one revision.
+	last, found, err := match.LastLandmark(ctx, c.store, c.Log.Between(after, c.Log.Last()))
+	return found && c.store.Revision-last.Revision < int64(c.Log.Last()-after), err
 }
 
 func (c *comparison) replayFromLastPut(ctx context.Context, p pairing) (answer, error) {
 	from, found := c.aligned.LastPoint()
+	if c.isShort { // a record from past the log's end may have paired with an earlier copy of its put
+		var err error
+		if from, found, err = match.LastLandmark(ctx, c.store, c.Log.Between(c.since, c.upTo)); err != nil {
+			return unknown, err
+		}
+	}
 	isSure := found && p.inLogFrom != 0 && from.Revision >= p.inLogFrom
 	if !isSure || from.Revision < c.state.Compacted {
 		return unknown, nil
@@ -119,10 +115,13 @@ func (c *comparison) hasNewerFreePages(ctx context.Context) (bool, error) {
 	if len(newer) == 0 || err != nil {
 		return false, err
 	}
-	writes, err := match.ReadWrites(ctx, c.Log.Between(0, c.Log.Last()), c.buckets)
-	landmarks := writes.Locate(slices.SortedFunc(maps.Values(newer), func(a, b match.Record) int { return a.Compare(b.Revision) }))
-	if len(landmarks) == 0 || err != nil {
+	writes, err := c.Writes(ctx, c.buckets)
+	if err != nil {
 		return false, err
+	}
+	landmarks := writes.Locate(slices.SortedFunc(maps.Values(newer), func(a, b match.Record) int { return a.Compare(b.Revision) }))
+	if len(landmarks) == 0 {
+		return false, nil
 	}
 	first := landmarks[0]
 	if first.Index <= c.index || !c.Log.Covers(c.index, first.Index) {

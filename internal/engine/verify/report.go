@@ -101,9 +101,10 @@ func (v Verdict) Agrees() bool {
 	return !v.IsForeignOrMisplaced() && !v.faultsRecords() && v.WrongBucket == ""
 }
 
+// sortFaults keeps the first fault of each record.
 func sortFaults(faults []Fault) []Fault {
-	slices.SortFunc(faults, func(a, b Fault) int { return a.Compare(b.Revision) })
-	return faults
+	slices.SortStableFunc(faults, func(a, b Fault) int { return a.Compare(b.Revision) })
+	return slices.CompactFunc(faults, func(a, b Fault) bool { return a.Revision == b.Revision })
 }
 
 // CostsData leaves out damage to what a recovery writes anew.

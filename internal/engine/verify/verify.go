@@ -28,6 +28,24 @@ type Witness struct {
 	Scratch *scratch.Space
 	// PairedBytes, if set, replaces how much of a long log is paired.
 	PairedBytes int64
+	// Whole keeps the writes of the whole log, once they have been read.
+	Whole *WholeLog
+}
+
+// WholeLog is a cache. A damaged db, its previous commit and salvage all need the same writes.
+// Its zero value is empty.
+type WholeLog struct{ writes *match.Writes }
+
+// Writes returns those of the whole log.
+func (w Witness) Writes(ctx context.Context, buckets db.Buckets) (*match.Writes, error) {
+	if w.Whole.writes == nil {
+		writes, err := match.ReadWrites(ctx, w.Log.Between(0, w.Log.Last()), buckets)
+		if err != nil {
+			return nil, err
+		}
+		w.Whole.writes = writes
+	}
+	return w.Whole.writes.For(buckets), nil
 }
 
 // Replay applies the entries in (after, upTo] to a store.
@@ -48,10 +66,26 @@ type subject struct {
 	isDamaged bool
 	// file is nil for records that are not one tree.
 	file *db.File
-	// writes are those of the whole log, if they have been read already.
-	writes *match.Writes
-	// scan visits the records, and returns them as a store.
-	scan func(context.Context, store.Visit) (*store.Store, *db.Check, error)
+	scan scanner
+	// holesPassed counts the later runs of the log, if this is only the part of a db before them.
+	holesPassed int
+}
+
+// scanner visits the records of a subject, and returns them as a store.
+type scanner func(context.Context, store.Visit) (*store.Store, *db.Check, error)
+
+// scanOf is the scanner of records that are not one tree. It shows each to see as well.
+func scanOf(records *store.Store, gaps []db.Gap, see store.Visit) scanner {
+	return func(ctx context.Context, visit store.Visit) (*store.Store, *db.Check, error) {
+		check := &db.Check{Gaps: gaps}
+		return records, check, records.Scan(ctx, func(r *db.Record) error {
+			check.Last = r.Revision
+			if err := see(r); err != nil {
+				return err
+			}
+			return visit(r)
+		})
+	}
 }
 
 // Tree reads every page and record of a commit that has applied the log up to an
@@ -107,23 +141,12 @@ type Pooled struct {
 	Index uint64
 	// Gaps are where some may be missing.
 	Gaps []db.Gap
-	// Writes are those of the whole log.
-	Writes *match.Writes
 }
 
 // Pool is Tree for pooled records. It pairs all of the log, however long.
 func (w Witness) Pool(ctx context.Context, p Pooled, see store.Visit) (*Report, error) {
-	s := subject{buckets: p.Buckets, state: p.Buckets.State(), index: p.Index, revision: p.Revision, writes: p.Writes}
-	s.scan = func(ctx context.Context, visit store.Visit) (*store.Store, *db.Check, error) {
-		check := &db.Check{Gaps: p.Gaps}
-		return p.Store, check, p.Scan(ctx, func(r *db.Record) error {
-			check.Last = r.Revision
-			if err := see(r); err != nil {
-				return err
-			}
-			return visit(r)
-		})
-	}
+	s := subject{buckets: p.Buckets, state: p.Buckets.State(), index: p.Index, revision: p.Revision}
+	s.scan = scanOf(p.Store, p.Gaps, see)
 	c, err := w.compare(ctx, s, w.windowOf(s))
 	if err != nil {
 		return nil, err
@@ -243,9 +266,13 @@ func (c *comparison) judgeRecords(ctx context.Context, paired pairing, isWhole b
 	if err != nil {
 		return Verdict{}, err
 	}
+	before, err := c.judgeBeforeHole(ctx, isWhole)
+	if err != nil {
+		return Verdict{}, err
+	}
 	verdict := Verdict{
-		Corrupt:     sortFaults(slices.Concat(earlier.corrupt, paired.corrupt)),
-		Unconfirmed: earlier.unconfirmed,
+		Corrupt:     sortFaults(slices.Concat(before.Corrupt, earlier.corrupt, paired.corrupt)),
+		Unconfirmed: sortFaults(slices.Concat(before.Unconfirmed, earlier.unconfirmed)),
 		Unexplained: slices.Concat(earlier.unexplained, paired.unexplained),
 	}
 	// A record whose key has changed also breaks that key's lineage and hides its put.
@@ -253,7 +280,7 @@ func (c *comparison) judgeRecords(ctx context.Context, paired pairing, isWhole b
 		return verdict, nil
 	}
 	verdict.Resurrected = c.fates.Deleted
-	verdict.Missing = c.missingKeys(paired)
+	verdict.Missing = slices.Concat(before.Missing, c.missingKeys(paired))
 	verdict.Skipped = slices.Clone(paired.skipped)
 	for _, key := range verdict.Missing {
 		verdict.Skipped = append(verdict.Skipped, key.Index)
