@@ -104,7 +104,7 @@ var layout = []struct{ name, mayImport string }{
 	{"fixtures/forge", readers + "fixtures"},
 	{"fixtures/kubetest", ""},
 	{"fixtures/scene", readers + "fixtures"},
-	{"fixtures/oracle", readers + "sys/ engine/loss engine/session fixtures/scene"},
+	{"fixtures/oracle", readers + "sys/ engine/loss engine/plan engine/session fixtures/scene"},
 	{"scripts/bench", ""},
 	{"scripts/bench/fill", ""},
 	{"scripts/bench/readall", ""},

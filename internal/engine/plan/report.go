@@ -42,9 +42,11 @@ func Doubts(report *verify.Report, name string, wasForced bool) (doubts []loss.L
 		doubts = append(doubts, aboutFaults(report.Corrupt, fmt.Sprintf("revision %d of %s differs from the log", report.Corrupt[0].Main, name)))
 	}
 	if len(report.Broken) > 0 {
-		doubts = append(doubts, aboutFaults(report.Broken, fmt.Sprintf(
-			"revision %d of %s cannot follow from its key's previous record, so a key or version has changed on disk, and a deleted key may be back",
-			report.Broken[0].Main, name)))
+		broken := aboutFaults(report.Broken, fmt.Sprintf(
+			"revision %d of %s cannot follow from its key's previous record, so one of the two is lost or has changed on disk, and a deleted key may be back",
+			report.Broken[0].Main, name))
+		broken.FirstRevision = 1 // the previous record may be of any age
+		doubts = append(doubts, broken)
 	}
 	if len(report.Unconfirmed) > 0 {
 		doubts = append(doubts, aboutFaults(report.Unconfirmed, fmt.Sprintf(

@@ -68,8 +68,8 @@ func TestAKeyIsCalledLostOnlyOnProof(t *testing.T) {
 	}), "db", false)
 
 	rotted, _ := loss.Find(doubts, loss.RecordRotted)
-	if len(rotted.Keys) > 0 || !slices.Equal(rotted.DoubtfulKeys, []string{"/odd"}) || rotted.FirstRevision != 3 || rotted.LastRevision != 5 {
-		t.Errorf("want /odd once, as doubtful, in the revisions 3 to 5: %+v", rotted)
+	if len(rotted.Keys) > 0 || !slices.Equal(rotted.DoubtfulKeys, []string{"/odd"}) || rotted.FirstRevision != 1 || rotted.LastRevision != 5 {
+		t.Errorf("want /odd once, as doubtful, in the revisions up to 5: %+v", rotted)
 	}
 	skipped, _ := loss.Find(doubts, loss.WriteSkipped)
 	if !slices.Equal(skipped.Keys, []string{`"/missing\x1b"`, "/back"}) || !slices.Equal(skipped.Only, []uint64{9, 14}) {

@@ -63,6 +63,9 @@ func (s *salvager) findBounds(h *history) (b bounds, isGuessed bool) {
 	b.earlierMark = s.markBefore(b.mark)
 	b.compactedBy = max(s.revisionBy(askedAt), b.mark)
 	b.finishedBy = s.finishOf(b.mark)
+	if b.earlierMark > 0 {
+		b.earlierFinishedBy = s.finishOf(b.earlierMark)
+	}
 	b.loggedFrom = s.loggedFrom(b.mark)
 	b.ended, b.needed = s.ended, s.needed
 	return b, isGuessed
@@ -105,9 +108,14 @@ func (s *salvager) markBefore(mark int64) (earlier int64) {
 func (s *salvager) finishOf(mark int64) int64 {
 	finish := int64(forever)
 	for _, c := range s.pool.commits() {
-		if c.State.Compacted == mark && !c.State.CompactionPending && !c.isMisplaced {
-			finish = min(finish, s.revisionBy(c.State.Index))
+		if verify.FinishedCompaction(c.Buckets) < mark || c.isMisplaced {
+			continue
 		}
+		by := s.revisionBy(c.State.Index)
+		if by == forever && c.revision > c.State.Compacted {
+			by = c.revision
+		}
+		finish = min(finish, by)
 	}
 	return max(finish, mark)
 }

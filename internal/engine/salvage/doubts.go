@@ -146,9 +146,22 @@ func (s *salvager) isUnsafe(a *anchored, record int) bool {
 	if !c.is(spansPages) || a.records[record].copies > 1 {
 		return false
 	}
-	isInBridge := c.main > a.point.Revision
 	isFreed := a.isOutdated[c.leaf] && !l.isReachable
-	return isInBridge || isFreed
+	return isFreed || c.main > a.point.Revision || s.isInLostEntry(c.main, a.point)
+}
+
+// isInLostEntry reports whether a hole in the log, or its end, may have taken the entry of a
+// revision up to a point.
+func (s *salvager) isInLostEntry(revision int64, upTo point) bool {
+	next := s.landmarkFrom(revision)
+	if next == 0 {
+		return false
+	}
+	end := upTo.Index
+	if next < len(s.landmarks) {
+		end = s.landmarks[next].Index
+	}
+	return !s.Log.Covers(s.landmarks[next-1].Index, end)
 }
 
 // isLogged reports whether the entry that made a revision can be read, so that its records
@@ -335,6 +348,9 @@ func (s *salvager) guessedRecords(a *anchored, guessed []int) (*loss.Loss, error
 	open := &loss.Loss{
 		Code: loss.RefillUncertain, FirstRevision: first,
 		Message: fmt.Sprintf("the revisions from %d on come from the log, but compaction may have removed some of the state before them, so a request may turn out otherwise than it did", first),
+	}
+	if l != nil {
+		open.FirstRevision, open.DoubtfulKeys = min(first, l.FirstRevision), l.DoubtfulKeys
 	}
 	return open, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/journal"
+	"github.com/etcdrescue/etcdrescue/internal/etcd/release"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
@@ -154,7 +155,8 @@ func (s *salvager) takeAlarms(m *metadata, r *run) error {
 	if c != nil {
 		stored = c.State.Alarms
 	}
-	if c != nil && c.isInRun && agrees(*c) {
+	// 3.4 stores alarms ahead of its index, so only the log can say which were up at the point.
+	if c != nil && c.isInRun && agrees(*c) && release.SavesIndexAtEachCommit(s.Version) {
 		from = c.index
 	}
 	// An alarm is rare, so one in a hole of the log is not worth a doubt of its own.
@@ -181,7 +183,7 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 	nearest := r.first([]string{db.LeaseBucket}, anyCommit)
 	switch {
 	case c != nil:
-		if !s.mayHaveLaterLeases(*c, r) {
+		if !s.mayHaveOtherLeases(*c, r) {
 			m.leasesFrom = c.commit
 		}
 		stored[db.LeaseBucket] = c.Buckets[db.LeaseBucket]
@@ -220,11 +222,17 @@ func (s *salvager) takeLeases(m *metadata, r *run) error {
 	return nil
 }
 
-// mayHaveLaterLeases reports whether the pages that a freed commit points to may have been
-// written anew after the run, where the log cannot show that. The same goes for its last leaf,
-// which then ends later than its leases do.
-func (s *salvager) mayHaveLaterLeases(c dated, r *run) bool {
-	if c.file == nil || c.isCurrent {
+// mayHaveOtherLeases reports whether the pages of a commit's leases may be from a time that the
+// log does not show: from a hole before it, or, if the commit is freed, from after the run. The
+// same goes for its last leaf, which then ends later than its leases do.
+func (s *salvager) mayHaveOtherLeases(c dated, r *run) bool {
+	followsHole := s.Log.Last() > 0 && r.since >= s.Log.First()
+	switch {
+	case c.file == nil:
+		return false
+	case c.hasLeasePages && followsHole:
+		return true
+	case c.isCurrent:
 		return false
 	}
 	isUnchecked := c.index > s.Log.Last() || c.hasLeasePages

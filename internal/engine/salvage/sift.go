@@ -62,6 +62,8 @@ type bounds struct {
 	// The compaction had been asked for by the revision compactedBy, and was over by
 	// finishedBy. Either is forever if nothing shows that.
 	compactedBy, finishedBy int64
+	// earlierFinishedBy is the same for the compaction before it.
+	earlierFinishedBy int64
 	// loggedFrom is the revision from which the log leads to the mark, or forever.
 	loggedFrom int64
 	// ended records are gone, and needed ones are not, whatever a branch says.
@@ -83,6 +85,7 @@ func (h *history) sift(b bounds) *sifted {
 			s.isOutdated[h.copies[i].leaf] = true
 		}
 	}
+	s.addUndeleted(old, needed)
 	s.applyLinks(old, needed)
 	s.applySeams(old)
 	s.applyTops(old, needed)
@@ -102,8 +105,11 @@ func (s *sifted) applyLeaves(old int) {
 		left, right := s.recordOf[i-1], s.recordOf[i]
 		opens[left]++
 		opens[right]--
-		passes[left+1]++
-		passes[right]--
+		// The revision of a record that cannot be read may have changed too.
+		if !s.copies[i].is(isUnreadable) && !s.copies[i-1].is(isUnreadable) {
+			passes[left+1]++
+			passes[right]--
+		}
 	}
 	var open, passing int32
 	for i := range s.records {

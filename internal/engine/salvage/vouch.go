@@ -1,6 +1,10 @@
 package salvage
 
-import "github.com/etcdrescue/etcdrescue/snap/db"
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/snap/db"
+)
 
 // Compaction removes a deletion together with the puts before it. If the leaf of the put
 // is from before the compaction and that of the deletion is from after it, the key looks
@@ -9,7 +13,7 @@ import "github.com/etcdrescue/etcdrescue/snap/db"
 //   - A later record or the log needs it.
 //   - It lies in a leaf that was still in the tree when the compaction had passed it.
 //   - No deletion after it can have vanished, since the pages or the log show all those
-//     revisions. A hole among them is a loss of its own.
+//     revisions. Before the compaction has begun, a hole among them is a loss of its own.
 
 // vouch marks the records that are known to have outlived the compaction.
 func (s *sifted) vouch(old int, needed map[int]bool) {
@@ -23,10 +27,33 @@ func (s *sifted) vouch(old int, needed map[int]bool) {
 	}
 	vanished := s.lastVanished(old)
 	for i := range old {
-		// The earlier compaction has ended by the time of the next one's mark, as a rule.
-		outlivedEarlier := vanished <= s.earlierMark && s.records[i].date > s.mark
-		if outlivedEarlier || s.copyOf(i).main > vanished {
+		if s.showsDeletion(i, vanished) {
 			s.fates[i] |= isVouched
+		}
+	}
+}
+
+// showsDeletion reports whether a record's deletion would still be seen, if all revisions
+// after a given one are.
+func (s *sifted) showsDeletion(record int, seenAfter int64) bool {
+	outlivedEarlier := s.records[record].date >= s.earlierFinishedBy
+	return s.copyOf(record).main > seenAfter || seenAfter <= s.earlierMark && outlivedEarlier
+}
+
+// addUndeleted takes as needed the records whose deletion the pages would show, and do not.
+// That outweighs a branch.
+func (s *sifted) addUndeleted(old int, needed map[int]bool) {
+	next := db.Revision{Main: s.mark + 1}
+	for i := old - 1; i >= 0 && next.Follows(s.copyOf(i).revision(), 0) && !s.copyOf(i).is(isUnreadable); i-- {
+		next = s.copyOf(i).revision()
+	}
+	if next.Main > s.earlierMark+1 { // the compaction has removed some
+		return
+	}
+	for i := range old {
+		c := s.copyOf(i)
+		if s.fates[i]&isGone == 0 && !c.is(isUnreadable|isDeletion) && s.showsDeletion(i, s.earlierMark) {
+			needed[i] = true
 		}
 	}
 }
@@ -34,12 +61,14 @@ func (s *sifted) vouch(old int, needed map[int]bool) {
 // lastVanished returns the last revision that compaction has removed records of, if neither
 // a page nor the log still shows them.
 func (s *sifted) lastVanished(old int) int64 {
+	hasBegun := slices.ContainsFunc(s.commits(), func(c *commit) bool { return c.State.Compacted >= s.mark })
 	next := db.Revision{Main: s.mark + 1}
 	for i := old - 1; i >= 0; i-- {
 		c := s.copyOf(i)
 		revision := c.revision()
 		isNeighbour := next.Follows(revision, 0) && !c.is(isUnreadable)
-		if !isNeighbour && s.fates[i]&isJoined != 0 && c.main < s.loggedFrom {
+		mayBeCompacted := hasBegun || s.fates[i]&isJoined != 0
+		if !isNeighbour && mayBeCompacted && c.main < s.loggedFrom {
 			return min(next.Main, s.loggedFrom, s.mark)
 		}
 		next = revision

@@ -36,7 +36,14 @@ func (v *View) gatherFacts(ctx context.Context, leftBehind []loss.Loss) (f plan.
 		if err != nil {
 			return f, nil, err
 		}
-		f.OpenEnds = append(f.OpenEnds, plan.OpenEnd{Source: s.Label, Why: why, IsCovered: isOutrun || v.quorumIsCovered(s)})
+		isCovered := isOutrun || v.quorumIsCovered(s)
+		f.OpenEnds = append(f.OpenEnds, plan.OpenEnd{Source: s.Label, Why: why, IsCovered: isCovered})
+		if !isCovered && v.hasUncheckedLeases(s) {
+			f.LeftBehind = append(f.LeftBehind, loss.Loss{
+				Code:    loss.LeasesLost,
+				Message: "the log ends before " + v.Base.Name() + " does, so nothing shows that the last writes to its list of leases reached the disk",
+			})
+		}
 	}
 	for _, b := range v.Bases {
 		if b.Report == nil || b.Kind != plan.MemberDB || !b.isOwn() {
@@ -55,6 +62,19 @@ func (v *View) gatherFacts(ctx context.Context, leftBehind []loss.Loss) (f plan.
 		}
 	}
 	return f, remarks, nil
+}
+
+// hasUncheckedLeases reports whether the base is a source's db that is ahead of the log, with
+// its leases in pages of their own. A few lie inline, in the same page as the index.
+func (v *View) hasUncheckedLeases(s *evidence.Source) bool {
+	b := v.Base
+	if b.Source != s || s.Log == nil || b.Tree == nil || b.Index <= v.Log.Last() {
+		return false
+	}
+	return slices.ContainsFunc(b.Tree.Listed(), func(e db.Element) bool {
+		_, isInline := e.Inline()
+		return string(e.Key) == db.LeaseBucket && !isInline
+	})
 }
 
 func holesOf(s *evidence.Source) (holes []plan.Hole) {
@@ -122,7 +142,7 @@ func (v *View) readTail(ctx context.Context) (plan.Tail, error) {
 	// A change of members that does not decode is dropped like any other.
 	err := v.Log.Between(v.Base.Index, v.End)(ctx, wal.AllKinds&^wal.Kinds(wal.ConfChange), func(e *wal.Entry) error {
 		tail.ChangesState = tail.ChangesState || request.StateChanges.Has(e.Kind())
-		if _, err := e.Request(); err != nil {
+		if _, err := request.Decode(e); err != nil {
 			tail.Undecodable = append(tail.Undecodable, e.Index)
 		}
 		if e.Trust == wal.Salvaged {

@@ -52,7 +52,8 @@ func endsInDamage(log *wal.Log) bool {
 		return false
 	}
 	d, last := log.Trailing[len(log.Trailing)-1], log.Segments[len(log.Segments)-1]
-	return d.Kind != wal.Cut && d.Segment == last.Name && d.Offset+d.Length >= last.Size
+	const block = 4096 // if that was lost, the last records in it read as unused space
+	return d.Kind != wal.Cut && d.Segment == last.Name && d.Offset+d.Length+block > last.Size
 }
 
 // quorumIsCovered reports whether every quorum includes another member whose log

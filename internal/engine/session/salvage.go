@@ -176,7 +176,7 @@ func doubtsFrom(freed salvage.Freed, b, best *Base) (doubts []loss.Loss) {
 	}
 	if n := len(freed.OtherValues); n > 0 {
 		about(loss.RecordsDisputed, freed.OtherValues, fmt.Sprintf(
-			"%s of %s differ from a copy in the pages of %s, so one of the two is damaged", text.Count(n, "value"), best.Name(), b.Name()))
+			"%s holds another copy of %s, and the two differ, so one of them is damaged", b.Name(), text.Count(n, "value")))
 	}
 	// One can be a changed byte. A member's own free pages may be from before a restore.
 	if len(freed.OtherKeys) > 1 && b.Source != best.Source && b.Kind == plan.MemberDB {

@@ -145,7 +145,6 @@ func TestABackupFromBeforeTheCompactionFillsAGap(t *testing.T) {
 				inGap = append(inGap, r.Key)
 			}
 		}
-		inGap = inGap[1:] // the branch still names the leaf's first revision
 
 		view := viewOf(t, c.dirWithoutLeaf(0, "/old/020"), backup)
 		wantState(t, view, c.finalState())

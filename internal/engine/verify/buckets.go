@@ -36,12 +36,13 @@ func (c *comparison) judgeBuckets(ctx context.Context, p pairing, isWhole bool) 
 	if wrong, repairs, err := c.judgeAuth(ctx, p); wrong != "" || err != nil {
 		return wrong, repairs, err
 	}
-	if c.isShort || c.since == c.upTo {
-		return "", nil, nil
-	}
 	stored := StoredAt(c.buckets, c.index, c.Version)
 	hasLeaselessKeys := isWhole && len(c.leaseless) > len(c.fates.Deleted)
 	switch {
+	case c.isShort && c.upTo > 0 && hasLeaselessKeys:
+		return db.LeaseBucket, nil, nil
+	case c.isShort || c.since == c.upTo:
+		return "", nil, nil
 	case !changes.AgreesOnAlarms(stored):
 		return db.AlarmBucket, nil, nil
 	case !changes.AgreesOnLeases(stored), hasLeaselessKeys:

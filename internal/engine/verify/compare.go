@@ -119,6 +119,8 @@ func (c *comparison) isFromBirth() bool { return c.IsComplete && c.pairedAfter =
 func (c *comparison) agreesWithSketch() (matched int, agrees bool) {
 	matched, agrees = c.sketch.Match(c.aligned.IsGuarded(), c.IsComplete && c.since == 0)
 	firstMatched := c.sketch.Records() - matched
-	isAmiss := c.hasOldTombstone || len(c.check.Gaps) > 0 || c.lineage.breaksAfter(firstMatched)
+	// A sketch has no deletions, and a compaction that is still running has left some unchecked.
+	hasOldDeletions := c.hasOldTombstone || c.state.CompactionPending
+	isAmiss := hasOldDeletions || len(c.check.Gaps) > 0 || c.lineage.breaksAfter(firstMatched)
 	return matched, agrees && !isAmiss && c.judgePairing().inLogFrom != 0
 }

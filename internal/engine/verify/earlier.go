@@ -29,8 +29,9 @@ const (
 )
 
 type earlierFaults struct {
-	corrupt, unconfirmed []Fault
-	unexplained          []int64
+	corrupt     []Fault
+	lookalikes  []lookalike
+	unexplained []int64
 }
 
 // judgeEarlierRuns checks the records that the log made before its last run, and
@@ -56,9 +57,8 @@ func (c *comparison) judgeEarlierRuns(ctx context.Context, p pairing) (faults ea
 		return faults, err
 	}
 	walk.judgeNext()
-	walk.judgeLookalikes(nil)
 	if c.isLogDamaged() {
-		faults.unconfirmed = slices.DeleteFunc(walk.suspects, func(f Fault) bool { return p.inLogFrom != 0 && f.Main >= p.inLogFrom })
+		faults.lookalikes = walk.lookalikes
 	}
 	for _, fault := range sortFaults(walk.found) {
 		isJudged := slices.ContainsFunc(p.corrupt, func(known Fault) bool { return known.Revision == fault.Revision })
@@ -117,12 +117,6 @@ func (c *comparison) isLogDamaged() bool {
 	return slices.ContainsFunc(c.Log.Suppliers(0, c.Log.Last()), func(s *evidence.Source) bool { return len(s.Log.Damage) > 0 })
 }
 
-// lookalike is a record that no put spells out, and a put with its key and size.
-type lookalike struct {
-	Fault
-	put int
-}
-
 type landmark struct {
 	match.Point
 	put int
@@ -142,15 +136,11 @@ type landmarkWalk struct {
 	// unconfirmed are strays between two landmarks. The later of those may be a hole's
 	// repeat of a logged put, unless a third follows it.
 	unconfirmed, found []Fault
-	// lookalikes are those since last. The suspects are the ones whose put has left no record,
-	// and lies where it can have made theirs.
-	lookalikes []lookalike
-	suspects   []Fault
-	isRecorded map[int]bool // by put
+	lookalikes         []lookalike
 }
 
 func newLandmarkWalk(writes *match.Writes, log *raftlog.Log, compacted int64) *landmarkWalk {
-	w := &landmarkWalk{Writes: writes, log: log, compacted: compacted, makers: map[match.Content]int{}, keepers: map[uint64][]int{}, isRecorded: map[int]bool{}}
+	w := &landmarkWalk{Writes: writes, log: log, compacted: compacted, makers: map[match.Content]int{}, keepers: map[uint64][]int{}}
 	for i, put := range writes.Puts {
 		_, isRepeated := w.makers[put.Content]
 		switch {
@@ -171,11 +161,9 @@ func (w *landmarkWalk) visit(r *db.Record) error {
 	}
 	record := match.RecordOf(r)
 	put, isMade := w.makers[record.Content]
-	if isMade {
-		w.isRecorded[put] = true
-	} else if !w.mayKeep(record.Content, -1, len(w.Puts)) {
-		for _, i := range w.Lookalikes(record.Content) {
-			w.lookalikes = append(w.lookalikes, lookalike{Fault{Revision: r.Revision, Offset: record.Offset, Key: string(r.Key)}, i})
+	if !isMade {
+		for _, p := range w.Lookalikes(record.Content) {
+			w.lookalikes = append(w.lookalikes, lookalike{r.Revision, p.Index})
 		}
 	}
 	switch {
@@ -203,24 +191,7 @@ func (w *landmarkWalk) leadsTo(put int, revision int64) bool {
 	return w.log.Covers(w.last.Index, index) && revision-w.last.Revision <= int64(index-w.last.Index)
 }
 
-// judgeLookalikes takes those between the last landmark and the next, of which either may be nil.
-func (w *landmarkWalk) judgeLookalikes(next *landmark) {
-	// An entry makes at most one revision.
-	leadsOn := func(from, to match.Point) bool {
-		return from.Index <= to.Index && to.Revision-from.Revision <= int64(to.Index-from.Index)
-	}
-	for _, l := range w.lookalikes {
-		place := match.Point{Revision: l.Main, Index: w.Puts[l.put].Index}
-		fits := (w.last == nil || leadsOn(w.last.Point, place)) && (next == nil || leadsOn(place, next.Point))
-		if fits && !w.isRecorded[l.put] && (w.last != nil || next != nil) {
-			w.suspects = append(w.suspects, l.Fault)
-		}
-	}
-	w.lookalikes = nil
-}
-
 func (w *landmarkWalk) arrive(next *landmark) {
-	w.judgeLookalikes(next)
 	confirmed := w.unconfirmed
 	w.unconfirmed = nil
 	if w.leadsTo(next.put, next.Revision) {

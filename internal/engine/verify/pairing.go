@@ -36,6 +36,8 @@ type pairing struct {
 	// changedKept are records that changed what their put was to leave as it was.
 	changedKept []Fault
 	skipped     []uint64
+	// lookalikes are from before inLogFrom.
+	lookalikes []lookalike
 }
 
 func (c *comparison) judgePairing() pairing {
@@ -64,7 +66,7 @@ func (c *comparison) judgePairing() pairing {
 		}
 	}
 	if c.canSeeEnd() {
-		p.skipped = c.skippedEntries()
+		p.skipped = c.skippedEntries(p.inLogFrom)
 	}
 	return p
 }
@@ -89,11 +91,22 @@ func (c *comparison) judgeUnpaired(p *pairing, i, floor, firstCertain int) {
 	// A certain put before the next record's made a revision, so this one is in the log too.
 	precedesPair := i+1 < len(a.Records) && a.PutOf(i+1) != nil
 	followsCertain := precedesPair && record.Main > c.state.Compacted && firstCertain < limit
-	if c.isShort || !isInLog && !followsCertain {
+	if c.isShort {
+		return
+	}
+	nearby := a.Puts[min(max(floor, limit-searchedPuts), limit):limit]
+	if !isInLog && (precedesPair || p.count > 0) {
+		for j := range nearby {
+			put := &nearby[j]
+			if put.Resembles(record.Content) && (put.Key == record.Key || a.IsLastWord(put, c.upTo)) {
+				p.lookalikes = append(p.lookalikes, lookalike{record.Revision, put.Index})
+			}
+		}
+	}
+	if !isInLog && !followsCertain {
 		return
 	}
 	fault := Fault{Revision: record.Revision, Offset: record.Offset}
-	nearby := a.Puts[min(max(floor, limit-searchedPuts), limit):limit]
 	keeps := func(put match.Put) bool { return (put.KeepsValue || put.KeepsLease) && put.Makes(record.Content) }
 	if isInLog && (record.NewValue || record.NewLease) && slices.ContainsFunc(nearby, keeps) {
 		p.changedKept = append(p.changedKept, fault) // the previous record may be the changed one
@@ -132,7 +145,7 @@ func (c *comparison) endsInLog() bool {
 
 // skippedEntries finds the puts that must have a record above the compaction and do
 // not: certain ones, and those that take effect together with a paired one.
-func (c *comparison) skippedEntries() (skipped []uint64) {
+func (c *comparison) skippedEntries(inLogFrom int64) (skipped []uint64) {
 	a, compacted := c.aligned, c.state.Compacted
 	from := len(a.Puts)
 	if compacted == 0 {
@@ -149,7 +162,8 @@ func (c *comparison) skippedEntries() (skipped []uint64) {
 		} else if put.IsTelling() { // its own entry's other records may be compacted
 			from = min(from, int(a.Pairs[i].Put)+1)
 		}
-		if record.Main > compacted && record.Sub == 0 && a.UnpairedSibling(i) {
+		isInLog := inLogFrom != 0 && record.Main >= inLogFrom && !c.isShort
+		if record.Main > compacted && (record.Sub == 0 && a.UnpairedSibling(i) || isInLog && a.LacksSibling(i)) {
 			skipped = append(skipped, put.Index)
 		}
 	}

@@ -56,8 +56,8 @@ type Verdict struct {
 	// Broken are records whose version, or deletion, cannot follow from their key's
 	// previous record. One of the two has changed on disk.
 	Broken []Fault
-	// Unconfirmed are records that differ from a put that may have made them. A lost entry
-	// may have made them instead.
+	// Unconfirmed are records that look like a damaged copy of a put. An entry that is lost
+	// or purged may have made them instead.
 	Unconfirmed []Fault
 	// Unexplained are revisions that no entry accounts for.
 	Unexplained []int64

@@ -272,13 +272,18 @@ func (c *comparison) judgeRecords(ctx context.Context, paired pairing, isWhole b
 	}
 	verdict := Verdict{
 		Corrupt:     sortFaults(slices.Concat(before.Corrupt, earlier.corrupt, paired.corrupt)),
-		Unconfirmed: sortFaults(slices.Concat(before.Unconfirmed, earlier.unconfirmed)),
+		Unconfirmed: before.Unconfirmed,
 		Unexplained: slices.Concat(earlier.unexplained, paired.unexplained),
 	}
 	// A record whose key has changed also breaks that key's lineage and hides its put.
 	if len(verdict.Corrupt) > 0 {
 		return verdict, nil
 	}
+	unconfirmed, err := c.judgeLookalikes(ctx, slices.Concat(earlier.lookalikes, paired.lookalikes))
+	if err != nil {
+		return Verdict{}, err
+	}
+	verdict.Unconfirmed = sortFaults(slices.Concat(verdict.Unconfirmed, unconfirmed))
 	verdict.Resurrected = c.fates.Deleted
 	verdict.Missing = slices.Concat(before.Missing, c.missingKeys(paired))
 	verdict.Skipped = slices.Clone(paired.skipped)
