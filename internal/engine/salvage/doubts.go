@@ -143,7 +143,7 @@ func (s *salvager) isUnsafe(a *anchored, record int) bool {
 	if c.is(endsInZeros) && isLastOfLeaf && f.lostPages[f.pageAt(l.offset+int64(c.at)+int64(c.size)-1)+1] {
 		return true
 	}
-	if !c.is(spansPages) || a.records[record].copies > 1 {
+	if !c.is(spansPages) || c.is(hasTwin) {
 		return false
 	}
 	isFreed := a.isOutdated[c.leaf] && !l.isReachable

@@ -95,6 +95,8 @@ const (
 	// and reused one by one, and carry no mark of whose they are.
 	spansPages
 	endsInZeros
+	// hasTwin means that the pool has another copy of the record, readable or not.
+	hasTwin
 )
 
 func (c *copyOf) revision() db.Revision   { return db.Revision{Main: c.main, Sub: int64(c.sub)} }
@@ -121,7 +123,8 @@ func (p *pool) gather(ctx context.Context, source File) error {
 		case holdsRevisions && page.IsBranch:
 			f.addBranch(page)
 		case holdsRevisions && !first.IsBucket:
-			p.reserve(len(page.Elements), len(p.copies)-firstCopy, page.Offset, f.DB.Size)
+			p.copies = reserve(p.copies, firstCopy, len(page.Elements), page.Offset, f.DB.Size)
+			p.leaves = reserve(p.leaves, f.firstLeaf, 1, page.Offset, f.DB.Size)
 			p.addLeaf(page, isWhole)
 		case first.IsBucket || page.IsBranch:
 			p.addList(page)
@@ -134,15 +137,18 @@ func (p *pool) gather(ctx context.Context, source File) error {
 	return err
 }
 
-// reserve makes room for the rest of a file at once, judging by the part that has been
-// read. Growing step by step would leave several times as much garbage.
-func (p *pool) reserve(needed, found int, offset, size int64) {
+// reserve makes room for the rest of a file at once, judging by the items from first on, which
+// came from the part before offset. Growing step by step would leave five times as much garbage.
+func reserve[T any](items []T, first, needed int, offset, size int64) []T {
 	const sample = 32 << 20
-	if offset < sample || len(p.copies)+needed <= cap(p.copies) {
-		return
+	if offset < sample || len(items)+needed <= cap(items) {
+		return items
 	}
+	found := len(items) - first
 	expected := int(float64(found) * float64(size-offset) / float64(offset))
-	p.copies = slices.Grow(p.copies, min(expected+expected/8+needed, 16*found))
+	// The start of a file may be much denser than the rest.
+	room := min(expected, 16*found) + len(items)/32 + needed
+	return append(make([]T, 0, len(items)+room), items...)
 }
 
 // revisionOf reads a key of the bucket "key".

@@ -25,10 +25,12 @@ type history struct {
 
 // record is all the copies of one revision.
 type record struct {
-	best, copies int32
-	// date is the newest of the leaves that hold it.
-	date int64
+	best int32
+	// newest is the leaf with the latest date of those that hold it.
+	newest int32
 }
+
+func (h *history) dateOf(record int) int64 { return h.leaves[h.records[record].newest].date }
 
 func (h *history) copyOf(record int) *copyOf { return &h.copies[h.records[record].best] }
 
@@ -80,10 +82,16 @@ func (p *pool) eachGroup(visit func(copies []int32) error) error {
 func (p *pool) order(writes *match.Writes) (*history, error) {
 	h := &history{pool: p, records: make([]record, 0, len(p.copies)), recordOf: make([]int32, len(p.copies)), disputed: map[db.Revision]bool{}}
 	return h, p.eachGroup(func(copies []int32) error {
-		r := record{copies: int32(len(copies))}
+		r := record{newest: p.copies[copies[0]].leaf}
 		for _, i := range copies {
 			h.recordOf[i] = int32(len(h.records))
-			r.date = max(r.date, p.leaves[p.copies[i].leaf].date)
+			c := &p.copies[i]
+			if p.leaves[c.leaf].date > p.leaves[r.newest].date {
+				r.newest = c.leaf
+			}
+			if len(copies) > 1 {
+				c.flags |= hasTwin
+			}
 		}
 		var isDisputed bool
 		var err error

@@ -1,6 +1,7 @@
 package salvage
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -38,13 +39,13 @@ func (h *history) scan(ctx context.Context, from, to int, wanted func(record int
 	var readers errgroup.Group
 	defer readers.Wait() //nolint:errcheck // a value that a reader leaves out is read again, with its error
 	var queue []*batch
-	spare := new(batch)
+	var spare *batch
 	for from < to || len(queue) > 0 {
 		if from < to && len(queue) < batchesAhead {
-			b := spare
+			b := cmp.Or(spare, new(batch))
 			from = h.load(b, from, to, wanted)
 			readers.Go(panics.Guarded(b.read))
-			queue, spare = append(queue, b), new(batch)
+			queue, spare = append(queue, b), nil
 			continue
 		}
 		spare, queue = queue[0], queue[1:]

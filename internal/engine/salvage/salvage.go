@@ -133,6 +133,7 @@ func Run(ctx context.Context, files []File, witness verify.Witness, lastKnownInd
 			result.NewestIndex = max(result.NewestIndex, c.State.Index)
 		}
 	}
+	s.pool.forgetBranches()
 	return result, nil
 }
 

@@ -126,7 +126,7 @@ func (s *sifted) applyLeaves(old int) {
 
 // applyKeys follows each key backwards. It returns the records that must be live at the
 // mark: the log needs them, or their key's next record is a later version or a deletion.
-func (s *sifted) applyKeys(old int) (needed map[int]bool) {
+func (s *sifted) applyKeys(old int) (needed []bool) {
 	// next is what a key's first record after the current one shows.
 	type next uint8
 	const (
@@ -134,14 +134,14 @@ func (s *sifted) applyKeys(old int) (needed map[int]bool) {
 		continues
 	)
 	nextOf := map[uint64]next{}
-	for i := s.unbrokenFrom(old) - 1; i >= old; i-- {
+	for i := s.unbrokenFrom(old) - 1; i >= old && old > 0; i-- {
 		c := s.copyOf(i)
 		nextOf[c.key] = replaces
 		if c.is(needsPrevious) {
 			nextOf[c.key] = continues
 		}
 	}
-	needed = map[int]bool{}
+	needed = make([]bool, old)
 	for i := old - 1; i >= 0; i-- {
 		c := s.copyOf(i)
 		if c.is(isUnreadable) || c.isMarker() {
@@ -179,7 +179,7 @@ func (s *sifted) unbrokenFrom(old int) int {
 }
 
 // applyLinks uses the branches.
-func (s *sifted) applyLinks(old int, needed map[int]bool) {
+func (s *sifted) applyLinks(old int, needed []bool) {
 	type claim struct{ left, right int }
 	claims := map[claim]int{} // of the links that pass over a record
 	s.eachLink(func(l link) {
@@ -236,9 +236,9 @@ func (s *sifted) findFrom(record int, revision db.Revision) int {
 }
 
 // isContradicted reports whether one of the records outlived a date.
-func (s *sifted) isContradicted(from, to int, date int64, needed map[int]bool) bool {
+func (s *sifted) isContradicted(from, to int, date int64, needed []bool) bool {
 	for i := from; i < to; i++ {
-		if s.fates[i]&isGone == 0 && (needed[i] || s.records[i].date > date) {
+		if s.fates[i]&isGone == 0 && (needed[i] || s.dateOf(i) > date) {
 			return true
 		}
 	}
@@ -287,7 +287,7 @@ func (s *sifted) copiesAfter(record int) []int32 {
 // Nothing lies before the first key of the top page. But a lost write often leaves a
 // lower page in its place, which would condemn all that lies before it. So a top is
 // believed only if it dates from after the mark and condemns little.
-func (s *sifted) applyTops(old int, needed map[int]bool) {
+func (s *sifted) applyTops(old int, needed []bool) {
 	const mostCondemned = 4 // one record in so many
 	s.startIsWhole = len(s.records) > 0 && s.copyOf(0).revision() == db.Revision{Main: firstRevision}
 	live := s.countLive(0, old)

@@ -197,3 +197,10 @@ func (p *pool) endsWhole(c *commit) bool {
 	}
 	return !last.hasParent || top.branch != nil && !top.branch.hasParent
 }
+
+// forgetBranches frees what the result does not need to read its records.
+func (p *pool) forgetBranches() {
+	for _, f := range p.files {
+		f.branches, f.lists, f.commits = nil, nil, nil
+	}
+}

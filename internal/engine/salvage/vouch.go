@@ -16,18 +16,15 @@ import (
 //     revisions. Before the compaction has begun, a hole among them is a loss of its own.
 
 // vouch marks the records that are known to have outlived the compaction.
-func (s *sifted) vouch(old int, needed map[int]bool) {
-	for record := range needed {
-		s.fates[record] |= isVouched
-	}
-	for _, l := range s.sweptLeaves() {
+func (s *sifted) vouch(old int, needed []bool) {
+	s.eachSweptLeaf(func(l *leaf) {
 		for i := l.from; i < l.to; i++ {
 			s.fates[s.recordOf[i]] |= isSwept | isVouched
 		}
-	}
+	})
 	vanished := s.lastVanished(old)
 	for i := range old {
-		if s.showsDeletion(i, vanished) {
+		if needed[i] || s.showsDeletion(i, vanished) {
 			s.fates[i] |= isVouched
 		}
 	}
@@ -36,13 +33,13 @@ func (s *sifted) vouch(old int, needed map[int]bool) {
 // showsDeletion reports whether a record's deletion would still be seen, if all revisions
 // after a given one are.
 func (s *sifted) showsDeletion(record int, seenAfter int64) bool {
-	outlivedEarlier := s.records[record].date >= s.earlierFinishedBy
+	outlivedEarlier := s.dateOf(record) >= s.earlierFinishedBy
 	return s.copyOf(record).main > seenAfter || seenAfter <= s.earlierMark && outlivedEarlier
 }
 
 // addUndeleted takes as needed the records whose deletion the pages would show, and do not.
 // That outweighs a branch.
-func (s *sifted) addUndeleted(old int, needed map[int]bool) {
+func (s *sifted) addUndeleted(old int, needed []bool) {
 	next := db.Revision{Main: s.mark + 1}
 	for i := old - 1; i >= 0 && next.Follows(s.copyOf(i).revision(), 0) && !s.copyOf(i).is(isUnreadable); i-- {
 		next = s.copyOf(i).revision()
@@ -76,13 +73,13 @@ func (s *sifted) lastVanished(old int) int64 {
 	return 0
 }
 
-// sweptLeaves returns the leaves that the compaction has passed.
-func (s *sifted) sweptLeaves() (leaves []*leaf) {
+// eachSweptLeaf visits the leaves that the compaction has passed.
+func (s *sifted) eachSweptLeaf(visit func(*leaf)) {
 	isSound := func(l *leaf) bool { return l.file != remadeFile && !s.isOutdated[s.copies[l.from].leaf] }
 	for i := range s.leaves {
 		l := &s.leaves[i]
 		if isSound(l) && (l.date > s.finishedBy || l.isReachable && l.date >= s.compactedBy) {
-			leaves = append(leaves, l)
+			visit(l)
 		}
 	}
 	for _, f := range s.files {
@@ -90,15 +87,16 @@ func (s *sifted) sweptLeaves() (leaves []*leaf) {
 			continue
 		}
 		for _, b := range f.branches {
-			leaves = append(leaves, s.currentLeaves(f, b)...)
+			for _, l := range s.currentLeaves(f, b) {
+				visit(l)
+			}
 		}
 		for _, c := range f.commits {
 			if l := s.leafAt(f, c.keyRoot); l != nil && c.State.Compacted == s.mark && l.date >= s.mark && isSound(l) {
-				leaves = append(leaves, l)
+				visit(l)
 			}
 		}
 	}
-	return leaves
 }
 
 // currentLeaves returns a branch's leaves, unless one of them has been replaced since.
