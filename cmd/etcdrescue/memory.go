@@ -2,6 +2,10 @@ package main
 
 import (
 	"math"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"golang.org/x/sys/unix"
@@ -28,4 +32,22 @@ func heapRoom() (uint64, error) {
 	const goTables, heapPercent = 72 << 20, 55
 	addresses := max(data.Cur, 2*goTables) - goTables
 	return min(ofCgroup, addresses/100*heapPercent), nil
+}
+
+// collectSoonerOnceLarge keeps a large heap near what is in use. Such a heap is mostly tables
+// without pointers, such as salvage's, so a collection costs little, and to double it would
+// waste much. A small heap keeps Go's default. The user's GOGC comes first.
+func collectSoonerOnceLarge() {
+	const large, gcPercent = 40 << 20, 25
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	if live[0].Value.Uint64() >= large {
+		debug.SetGCPercent(gcPercent)
+		return
+	}
+	// The next collection frees this, and so asks again.
+	runtime.AddCleanup(new(*byte), func(struct{}) { collectSoonerOnceLarge() }, struct{}{})
 }

@@ -102,7 +102,7 @@ func (t *Tree) readTree(bucket string, root uint64, each func(Element)) {
 			t.fault(bucket, shared(s))
 			return false
 		case t.bytes > MaxSmallBuckets:
-			t.fault(bucket, Damage{Kind: BadPage, Offset: s.page.Offset, Detail: "the small buckets pass the limit of 1 GiB"})
+			t.fault(bucket, Damage{Kind: BadPage, Offset: s.page.Offset, Detail: "the metadata buckets pass the limit of 1 GiB"})
 			return false
 		case !s.page.IsBranch:
 			t.bytes += int64(len(s.page.Data))

@@ -177,23 +177,6 @@ func (a *Alignment) PutOf(record int) *Put {
 // IsPaired reports whether the put at a position has a record.
 func (a *Alignment) IsPaired(put int) bool { return a.paired[put] }
 
-// UnpairedSibling reports whether a put that takes effect together with the record's
-// own has no record. It trusts only a pairing that leaves no doubt.
-func (a *Alignment) UnpairedSibling(record int) bool {
-	put := a.Pairs[record].Put
-	if put == none || a.Puts[put].isAlone {
-		return false
-	}
-	first, next := a.entryOf(put)
-	for i := first; i < next; i++ {
-		if a.Puts[i].branch == a.Puts[put].branch && !a.paired[i] {
-			_, isSure := a.PointAt(record)
-			return isSure
-		}
-	}
-	return false
-}
-
 // Point is a state of the cluster: the revision that it had after an entry.
 type Point struct {
 	Revision int64

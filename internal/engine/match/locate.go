@@ -33,6 +33,9 @@ func (w *Writes) Locate(records []Record) []Landmark {
 	return landmarks
 }
 
+// shortestDistinctiveValue leaves out values such as "true", which come again and again.
+const shortestDistinctiveValue = 16
+
 type candidate struct {
 	Landmark
 	// isDistinctive means that it is good evidence even with no other beside it.
@@ -43,7 +46,6 @@ func (c candidate) lead() int64 { return int64(c.Index) - c.Revision }
 
 // candidates returns at most one for each revision.
 func (w *Writes) candidates(records []Record) (all []candidate) {
-	const shortestDistinctiveValue = 16 // shorter values, such as "true", come again and again
 	puts := make([]int32, len(records))
 	claims := map[int32]int{}
 	for i, r := range records {

@@ -201,7 +201,7 @@ func (s *Survivors) replacement(record Survivor) uint64 {
 	return e.index
 }
 
-// Unrecorded returns the certain puts that should have left their key a record and
+// Unrecorded returns the puts that surely took effect, and that should have left their key a record and
 // have not: no later put of the key is paired, and nothing may have deleted it.
 func (a *Alignment) Unrecorded(upTo uint64) (puts []*Put) {
 	for i := range a.Puts {
@@ -209,7 +209,7 @@ func (a *Alignment) Unrecorded(upTo uint64) (puts []*Put) {
 		if p.Index > upTo {
 			break
 		}
-		if !a.paired[i] && a.IsCertain(p) && a.isLastWord(int32(i), upTo) {
+		if !a.paired[i] && (a.IsCertain(p) || a.hasPairedSibling(int32(i))) && a.isLastWord(int32(i), upTo) {
 			puts = append(puts, p)
 		}
 	}

@@ -217,3 +217,20 @@ func (w *Writes) PutsIn(after, upTo uint64) []Put {
 	to := sort.Search(len(w.Puts), func(i int) bool { return w.Puts[i].Index > upTo })
 	return w.Puts[from:max(from, to)]
 }
+
+// Lookalikes returns the last puts that have a record's key, lease and size, but another value.
+func (w *Writes) Lookalikes(c Content) (puts []*Put) {
+	tries := 0
+	for i := w.lastPut(c.Key); i != none && tries < patience; i = w.Puts[i].previous {
+		tries++
+		if p := &w.Puts[i]; p.Lease == c.Lease && p.Value != c.Value && p.Resembles(c) {
+			puts = append(puts, p)
+		}
+	}
+	return puts
+}
+
+// IsLastWord reports whether no later entry up to an index may put or delete a put's key.
+func (w *Writes) IsLastWord(p *Put, upTo uint64) bool {
+	return w.Puts[w.lastPut(p.Key)].Index == p.Index && !w.MayDelete([]byte(p.Name), p.Lease, p.Index, upTo)
+}

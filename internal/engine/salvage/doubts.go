@@ -233,6 +233,11 @@ func (s *salvager) aboutGaps(ctx context.Context, a *anchored, code loss.Code, g
 			l.DoubtfulKeys = append(l.DoubtfulKeys, text.Escape(put.Name))
 		}
 	}
+	if len(gaps) > 0 {
+		for _, fault := range a.report.BrokenByGaps {
+			l.DoubtfulKeys = append(l.DoubtfulKeys, text.Escape(fault.Key))
+		}
+	}
 	slices.Sort(l.DoubtfulKeys)
 	l.DoubtfulKeys = slices.Compact(l.DoubtfulKeys)
 	ranges = text.List(words, rangesShown)

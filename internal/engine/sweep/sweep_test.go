@@ -68,6 +68,25 @@ func TestSweep(t *testing.T) {
 	}
 }
 
+// hardTrials are trials of the packed scenes that a default sweep does not reach. Each needs
+// a rule of its own.
+var hardTrials = map[string]string{
+	"0/100": "going back to an entry on a base that the log does not lead to",
+	"0/297": "a cut before a skipped write",
+	"1/208": "a commit whose last leaf ends within a transaction",
+	"1/471": "a changed key that only the bytes of its put give away",
+	"2/175": "a changed value just before a hole in the log",
+	"2/429": "a zeroed end of a value that only a backup still has",
+	"3/459": "a deletion whose key has changed",
+}
+
+func TestHardTrials(t *testing.T) {
+	t.Parallel()
+	for name, rule := range hardTrials {
+		t.Run(rule, func(t *testing.T) { runOnly(t, []string{name}) })
+	}
+}
+
 func sweepScene(t *testing.T, o *oracle.Oracle, trials int, counts *tally) {
 	kinds, listed := pattern(t, "SWEEP_KINDS", ""), pattern(t, "SWEEP_LIST", "^$")
 	serveEvery := setting(t, "SWEEP_SERVE", 97)

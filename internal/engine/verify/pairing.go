@@ -163,7 +163,8 @@ func (c *comparison) skippedEntries(inLogFrom int64) (skipped []uint64) {
 			from = min(from, int(a.Pairs[i].Put)+1)
 		}
 		isInLog := inLogFrom != 0 && record.Main >= inLogFrom && !c.isShort
-		if record.Main > compacted && (record.Sub == 0 && a.UnpairedSibling(i) || isInLog && a.LacksSibling(i)) {
+		isFirstOfRevision := i == 0 || a.Records[i-1].Main != record.Main
+		if record.Main > compacted && isFirstOfRevision && a.UnpairedSibling(i, isInLog) {
 			skipped = append(skipped, put.Index)
 		}
 	}

@@ -41,6 +41,8 @@ type Report struct {
 	SpansPuts bool
 	// MaybeDeleted are live keys with a deletion in the log that may have been refused.
 	MaybeDeleted []match.Survivor
+	// BrokenByGaps is Broken for a db with gaps, where the previous record may well be lost.
+	BrokenByGaps []Fault
 	// UnprovenFrom is the first entry that only an index past the log's end says was applied.
 	UnprovenFrom uint64
 }

@@ -221,6 +221,9 @@ func (c *comparison) report(ctx context.Context) (*Report, error) {
 	report.SpansPuts = len(c.aligned.Puts) > 0 && c.aligned.Puts[0].Index <= c.upTo
 	report.MaybeDeleted = c.fates.MaybeDeleted
 	report.UnprovenFrom = c.unprovenFrom()
+	if len(c.check.Gaps) > 0 {
+		report.BrokenByGaps = c.lineage.breaksFrom(1)
+	}
 
 	var err error
 	// Pairing fails for a db that is older than the log, which is usual for a backup.
