@@ -199,7 +199,8 @@ func (s *salvager) lastCommit(from match.Point, upTo int64) (last point, found b
 	for _, c := range s.pool.commits() {
 		p := point{Point: pointOf(c), tie: byCommit, commit: c}
 		isInRange := p.Revision > from.Revision && p.Revision <= upTo && p.Index >= from.Index
-		if isInRange && !c.isMisplaced && s.isPlausible(p.Point) && (!found || p.Index > last.Index) {
+		isSound := !c.isMisplaced && !s.pool.hasLowerTop(c) && s.isPlausible(p.Point)
+		if isInRange && isSound && (!found || p.Index > last.Index) {
 			last, found = p, true
 		}
 	}

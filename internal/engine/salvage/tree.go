@@ -187,6 +187,13 @@ func (p *pool) tops() (tops []top) {
 	return tops
 }
 
+// hasLowerTop reports whether a commit's top page is a leaf that some branch has as its child.
+// That is an older page, whose place the true top never took.
+func (p *pool) hasLowerTop(c *commit) bool {
+	l := p.nodeAt(c.file, c.keyRoot).leaf
+	return l != nil && l.hasParent
+}
+
 // endsWhole reports whether a commit's keys surely end with a whole revision. A top page
 // that is a leaf may instead be an old one, which a transaction has run over.
 func (p *pool) endsWhole(c *commit) bool {

@@ -176,7 +176,7 @@ func (c *comparison) replayFrom(ctx context.Context, from match.Point, isAtPut b
 	if err != nil {
 		return unknown, err
 	}
-	if writes == c.store.Revision-from.Revision { // each made one, which is the usual case
+	if writes == c.store.Revision-from.Revision && !c.mayEndInTransaction() { // each made one, which is the usual case
 		return endsThere, nil
 	}
 	start, err := c.stateAt(ctx, from, isAtPut)
@@ -188,11 +188,22 @@ func (c *comparison) replayFrom(ctx context.Context, from match.Point, isAtPut b
 	case err != nil || len(made.Caveats) > 0:
 		return unknown, err
 	case made.Revision == c.store.Revision:
+		isCut := len(made.Added) > 0 && c.check.Last.Main == made.Revision && c.check.Last.Sub < made.Added[len(made.Added)-1].Sub
+		if isCut && !c.isShort {
+			return endsElsewhere, nil
+		}
 		return endsThere, nil
 	case c.isShort && made.Revision < c.store.Revision: // a db may well be ahead of a log that was cut
 		return unknown, nil
 	}
 	return endsElsewhere, nil
+}
+
+// mayEndInTransaction reports whether the db ends with a deletion, and the last put that it has
+// applied has no record. An old last leaf can end within the transaction of the two.
+func (c *comparison) mayEndInTransaction() bool {
+	applied := len(c.aligned.PutsIn(0, c.upTo))
+	return len(c.lastDeleted) > 0 && applied > 0 && !c.aligned.IsPaired(applied-1)
 }
 
 // stateAt takes the db back to a point. It returns nil unless all that decides a write is
