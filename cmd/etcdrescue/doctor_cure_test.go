@@ -49,7 +49,11 @@ func paste(t *testing.T, cure doctor.Cure) {
 			if err == nil {
 				break
 			}
-			if !strings.Contains(string(output), "unhealthy cluster") || time.Now().After(deadline) {
+			// etcd makes a member's ID from its URL and the second. A member that is added again
+			// within the second of its last addition so gets an ID that has been removed.
+			hasSameID := strings.Contains(line, "member add") && strings.Contains(string(output), "member not found")
+			isTooEarly := hasSameID || strings.Contains(string(output), "unhealthy cluster")
+			if !isTooEarly || time.Now().After(deadline) {
 				t.Fatalf("%s: %v\n%s", line, err, output)
 			}
 		}

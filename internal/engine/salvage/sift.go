@@ -186,7 +186,9 @@ func (s *sifted) applyLinks(old int, needed []bool) {
 		left := int(s.recordOf[l.left.to-1])
 		right := s.findFrom(left, l.before)
 		// A branch from after the compaction cannot have meant a leaf from before it.
-		isMismatched := l.date > s.compactedBy && s.isOutdated[s.copies[l.left.from].leaf]
+		// One from during the compaction can, but is believed only if nothing in it is amiss.
+		isDuring := l.date <= s.finishedBy && l.isInSoundBranch
+		isMismatched := l.date > s.compactedBy && !isDuring && s.isOutdated[s.copies[l.left.from].leaf]
 		if isMismatched || s.isContradicted(left+1, min(right, old), l.date, needed) {
 			return
 		}

@@ -25,6 +25,8 @@ type link struct {
 	date          int64
 	// left is the leaf that ends with after.
 	left *leaf
+	// isInSoundBranch means that a meta page reaches its branch, and that has all its children.
+	isInSoundBranch bool
 }
 
 // node is a page of the bucket "key". At most one of its fields is set.
@@ -127,6 +129,7 @@ func (p *pool) descend(f *file, n node, date int64, isReachable bool, depth int)
 func (p *pool) eachLink(visit func(link)) {
 	for _, f := range p.files {
 		for _, b := range f.branches {
+			isSound := b.isReachable && p.hasAllChildren(f, b)
 			for i := range len(b.children) - 1 {
 				n, ok := p.childOf(f, b, i)
 				if !ok {
@@ -136,13 +139,22 @@ func (p *pool) eachLink(visit func(link)) {
 				if left == nil || !left.isWhole {
 					continue
 				}
-				l := link{p.copies[left.to-1].revision(), b.children[i+1].first, b.date, left}
+				l := link{p.copies[left.to-1].revision(), b.children[i+1].first, b.date, left, isSound}
 				if l.after.Compare(l.before) < 0 {
 					visit(l)
 				}
 			}
 		}
 	}
+}
+
+func (p *pool) hasAllChildren(f *file, b *branch) bool {
+	for i := range b.children {
+		if _, ok := p.childOf(f, b, i); !ok {
+			return false
+		}
+	}
+	return true
 }
 
 // addLostChildren notes the first record of each child that is gone: it did exist.

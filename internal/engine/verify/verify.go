@@ -244,7 +244,13 @@ func (c *comparison) verdict(ctx context.Context, paired pairing, belongs bool) 
 			return verdict, err
 		}
 	}
-	if misplaced := c.judgePlace(paired, belongs); misplaced.IsForeignOrMisplaced() {
+	misplaced := c.judgePlace(paired, belongs)
+	if misplaced.Foreign != "" { // or an old page is in place of its top, and the rest lies beside it
+		if isCutShort, err := c.hasNewerFreePages(ctx); isCutShort || err != nil {
+			return Verdict{WrongIndex: isCutShort}, err
+		}
+	}
+	if misplaced.IsForeignOrMisplaced() {
 		return misplaced, nil
 	}
 	verdict, err := c.judgeRecords(ctx, paired, isWhole)
