@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/etcdrescue/etcdrescue/snap/db"
+	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 )
 
 // Members can diverge, and a restore uses revisions again. So a file is pooled only if
@@ -41,9 +41,17 @@ func gatherAll(ctx context.Context, files []File) (p *pool, leftOut []File, err 
 }
 
 func newPool(ctx context.Context, files []File) (*pool, error) {
-	p := &pool{leases: db.Bucket{}, namedLeases: map[int64]int64{}}
+	p := emptyPool()
 	for _, f := range files {
-		if err := p.gather(ctx, f); err != nil {
+		var err error
+		stage := progress.Start(ctx, "searching the db's pages", f.DB.Size)
+		if f.Early != nil {
+			p, err = f.Early.take(f, stage)
+		} else {
+			err = p.gather(ctx, f, stage.Add)
+		}
+		stage.End()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/match"
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
-	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
@@ -23,6 +22,8 @@ type pool struct {
 	// namedLeases has the last revision that names each lease.
 	namedLeases map[int64]int64
 }
+
+func emptyPool() *pool { return &pool{leases: db.Bucket{}, namedLeases: map[int64]int64{}} }
 
 // file is the pages of one db that are not leaves of the bucket "key".
 type file struct {
@@ -106,14 +107,12 @@ func (c *copyOf) is(flags copyFlags) bool { return c.flags&flags != 0 }
 func (c *copyOf) isMarker() bool { return c.size == 0 && !c.is(isUnreadable) }
 
 // gather reads every page of a file, without following any pointer.
-func (p *pool) gather(ctx context.Context, source File) error {
+func (p *pool) gather(ctx context.Context, source File, searched func(bytes int64)) error {
 	f := &file{File: source, firstLeaf: len(p.leaves), branches: map[uint64]*branch{}}
 	p.files = append(p.files, f)
 	firstCopy := len(p.copies)
-	stage := progress.Start(ctx, "searching the db's pages", f.DB.Size)
-	defer stage.End()
 	err := f.DB.Pages(ctx, func(int64) bool { return false }, func(page *db.Page, isWhole bool) error {
-		stage.Add(int64(len(page.Data)))
+		searched(int64(len(page.Data)))
 		if len(page.Elements) == 0 {
 			return nil
 		}

@@ -43,6 +43,8 @@ type File struct {
 	Report *verify.Report
 	// IsUnproven means that nothing but its records can show that it belongs.
 	IsUnproven bool
+	// Early may be a search of it that is already under way, if it is the only file.
+	Early *EarlySearch
 }
 
 // Result is a candidate for a base.

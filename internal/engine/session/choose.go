@@ -30,6 +30,8 @@ func (x *examiner) choose(ctx context.Context) (*choice, error) {
 			return c, err
 		}
 	}
+	early := startEarlySearch(ctx, c.bases)
+	defer early.Stop()
 	if err := x.examineAll(ctx, c); err != nil {
 		return nil, err
 	}
@@ -42,7 +44,7 @@ func (x *examiner) choose(ctx context.Context) (*choice, error) {
 		return nil, err
 	}
 	c.best, c.lastKnownIndex = bestOf(c.bases), x.lastKnownIndex(c.bases)
-	return c, x.salvageIfNeeded(ctx, c)
+	return c, x.salvageIfNeeded(ctx, c, early)
 }
 
 func (x *examiner) examineAll(ctx context.Context, c *choice) error {

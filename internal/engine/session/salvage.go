@@ -21,8 +21,26 @@ import (
 // It takes some ten milliseconds.
 const maxIdleSearch = 32 << 20
 
+// startEarlySearch begins salvage's search if there is only one candidate, and neither of its
+// commits ends soundly. Nothing but salvage can then give a base.
+func startEarlySearch(ctx context.Context, bases []*Base) *salvage.EarlySearch {
+	if len(bases) != 1 || bases[0].Tree == nil {
+		return nil
+	}
+	file := bases[0].File
+	if endsSoundly(bases[0].Tree) || len(file.Commits) > 1 && endsSoundly(file.File.Tree(file.Commits[1])) {
+		return nil
+	}
+	return salvage.StartEarlySearch(ctx, file)
+}
+
+func endsSoundly(tree *db.Tree) bool {
+	_, isSound := tree.LastRevision()
+	return isSound
+}
+
 // salvageIfNeeded pools the dbs if that may keep more than the best base does, or prove more.
-func (x *examiner) salvageIfNeeded(ctx context.Context, c *choice) error {
+func (x *examiner) salvageIfNeeded(ctx context.Context, c *choice, early *salvage.EarlySearch) error {
 	defer func() { x.whole = verify.WholeLog{} }() // this is its last use, as a rule
 	files := poolable(c.bases)
 	if len(files) == 0 {
@@ -33,7 +51,9 @@ func (x *examiner) salvageIfNeeded(ctx context.Context, c *choice) error {
 		return err
 	}
 	main := files[0]
-	result, err := salvage.Run(ctx, salvageFiles(files), x.witness(main.version), c.lastKnownIndex)
+	pooled := salvageFiles(files)
+	pooled[0].Early = early
+	result, err := salvage.Run(ctx, pooled, x.witness(main.version), c.lastKnownIndex)
 	if result == nil || err != nil {
 		return err
 	}

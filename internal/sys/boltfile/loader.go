@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
 )
 
 const (
@@ -30,7 +34,11 @@ type Loader struct {
 	next     uint64 // the number of the next page
 	buffered []byte // the end of the pages before it
 	offset   int64  // where that goes
-	err      error
+
+	// A write takes as long as filling the next buffer, so one is under way meanwhile.
+	writing errgroup.Group
+	spare   []byte // the buffer of that write
+	err     error
 }
 
 // node is a page that is being filled.
@@ -128,7 +136,8 @@ func (l *Loader) write(n *node, count int, isBranch bool) uint64 {
 		l.buffered = append(l.buffered, n.data[:dataSize]...)
 	} else { // a large value is not copied again
 		l.flush()
-		l.emit(n.data[:dataSize])
+		l.startWrite(n.data[:dataSize])
+		l.awaitWrite()
 	}
 	l.buffered = append(l.buffered, make([]byte, pages*l.pageSize-size)...)
 	l.next += uint64(pages)
@@ -142,16 +151,25 @@ func (l *Loader) write(n *node, count int, isBranch bool) uint64 {
 }
 
 func (l *Loader) flush() {
-	l.emit(l.buffered)
-	l.buffered = l.buffered[:0]
+	l.startWrite(l.buffered)
+	l.buffered, l.spare = l.spare[:0], l.buffered
 }
 
-func (l *Loader) emit(p []byte) {
-	if l.err == nil {
-		_, l.err = l.file.WriteAt(p, l.offset)
-	}
+// startWrite appends to the file. The bytes must not change until the write has been awaited.
+func (l *Loader) startWrite(p []byte) {
+	l.awaitWrite()
+	offset := l.offset
 	l.offset += int64(len(p))
+	if l.err != nil {
+		return
+	}
+	l.writing.Go(panics.Guarded(func() error {
+		_, err := l.file.WriteAt(p, offset)
+		return err
+	}))
 }
+
+func (l *Loader) awaitWrite() { l.err = l.writing.Wait() }
 
 // Finish gives the bucket its name, and completes the file. The caller syncs it.
 func (l *Loader) Finish(bucket string) error {
@@ -167,6 +185,7 @@ func (l *Loader) Finish(bucket string) error {
 	root.add([]byte(bucket), le.AppendUint64(le.AppendUint64(nil, topPage), sequence), 0, bucketFlag)
 	rootPage := l.write(&root, 1, false)
 	l.flush()
+	l.awaitWrite()
 	if l.err != nil {
 		return l.err
 	}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
@@ -147,4 +148,34 @@ func BenchmarkLoading(b *testing.B) {
 			check(b, errors.Join(file.Close(), os.Remove(path)))
 		}
 	})
+}
+
+// fullDisk takes writes up to an offset.
+type fullDisk struct{ room int64 }
+
+func (d fullDisk) WriteAt(p []byte, offset int64) (int, error) {
+	if offset+int64(len(p)) > d.room {
+		return 0, syscall.ENOSPC
+	}
+	return len(p), nil
+}
+
+// Writes run in the background, so the error of one comes with a later call.
+func TestAFailedWriteIsReported(t *testing.T) {
+	const total = 6 << 20
+	for _, valueSize := range []int{1 << 10, 3 << 20} {
+		for room := int64(0); room <= total; room += total / 4 {
+			loader := boltfile.NewLoader(fullDisk{room}, 4096)
+			var err error
+			for i := 0; i < total/valueSize && err == nil; i++ {
+				err = loader.Add(keyOf(i), make([]byte, valueSize))
+			}
+			if err == nil {
+				err = loader.Finish(string(bucketName))
+			}
+			if !errors.Is(err, syscall.ENOSPC) {
+				t.Errorf("values of %d bytes, and room for %d: got %v", valueSize, room, err)
+			}
+		}
+	}
 }
