@@ -38,7 +38,7 @@ func heapRoom() (uint64, error) {
 // without pointers, such as salvage's, so a collection costs little, and to double it would
 // waste much. A small heap keeps Go's default. The user's GOGC comes first.
 func collectSoonerOnceLarge() {
-	const large, gcPercent = 40 << 20, 25
+	const large, gcPercent = 32 << 20, 25
 	if os.Getenv("GOGC") != "" {
 		return
 	}

@@ -24,6 +24,7 @@ import (
 type settings struct {
 	bin, dir, only string
 	rounds         int
+	pause          time.Duration
 	large          bool
 }
 
@@ -34,6 +35,18 @@ func helper(name string) string { return filepath.Join(filepath.Dir(os.Args[0]),
 
 // out is where contenders write. It is removed before each run.
 func (s settings) out() string { return filepath.Join(s.dir, fmt.Sprint("out-", os.Getpid())) }
+
+// removeOutput frees the last output's memory too. A virtual machine hands that back to its
+// host within seconds, and it is then slow to touch. With no pause, a program that writes
+// at once gets the fast memory, and one that first reads its input does not.
+func (s settings) removeOutput() error {
+	if _, err := os.Lstat(s.out()); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	err := os.RemoveAll(s.out())
+	time.Sleep(s.pause)
+	return err
+}
 
 // contender is one command line with its measurements.
 type contender struct {
@@ -61,6 +74,7 @@ func main() {
 	flag.StringVar(&s.dir, "dir", "bin/bench", "the folder for the data dirs")
 	flag.StringVar(&s.only, "only", "", `a pattern for the rows to time, which are named like "small-keys: recover --out"`)
 	flag.IntVar(&s.rounds, "rounds", 5, "timed rounds, after one to warm up; 0 only makes the dirs")
+	flag.DurationVar(&s.pause, "pause", 5*time.Second, "how long to wait after an output is removed")
 	flag.BoolVar(&s.large, "large", false, "time the 8.6 GB dirs instead, which takes 30 GB of disk")
 	flag.Parse()
 	if err := bench(context.Background(), s); err != nil {
@@ -140,7 +154,7 @@ func race(ctx context.Context, s settings, all []*contender) error {
 		// What ran just before decides how warm the memory and the disk are.
 		rand.New(rand.NewPCG(uint64(round), 0)).Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 		for _, c := range all {
-			if err := os.RemoveAll(s.out()); err != nil {
+			if err := s.removeOutput(); err != nil {
 				return err
 			}
 			if c.failure == nil {
