@@ -25,6 +25,8 @@ func RejectReason(report *verify.Report, index uint64) string {
 		return "it holds " + text.Count(len(report.Resurrected), "key") + " that the log has deleted"
 	case report.WrongBucket != "":
 		return fmt.Sprintf("its bucket %q differs from the log", report.WrongBucket)
+	case report.OldLeaf != nil:
+		return report.OldLeaf.Detail
 	}
 	return ""
 }

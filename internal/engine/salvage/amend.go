@@ -41,8 +41,10 @@ type amendments struct {
 	closed []window
 	// tried are the stretches that it could not fill.
 	tried map[window]bool
-	// guessed are the records that it made again on a state that is not known in full.
-	guessed map[db.Revision]bool
+	// guessed are the records that it made again on a state that is not known in full, and
+	// replayed the stretches that it took them from.
+	guessed  map[db.Revision]bool
+	replayed []window
 	// unwitnessed is such a replay that ran to the log's end, with no record after it to check it by.
 	unwitnessed *window
 }

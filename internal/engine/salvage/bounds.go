@@ -67,6 +67,11 @@ func (s *salvager) findBounds(h *history) (b bounds, isGuessed bool) {
 		b.earlierFinishedBy = s.finishOf(b.earlierMark)
 	}
 	b.loggedFrom = s.loggedFrom(b.mark)
+	for _, f := range s.pool.files {
+		if f.Report != nil && f.Report.OldLeaf != nil {
+			b.uncompacted = append(b.uncompacted, f.Report.OldLeaf.Gaps...)
+		}
+	}
 	b.ended, b.needed = s.ended, s.needed
 	return b, isGuessed
 }

@@ -32,7 +32,7 @@ func (s *salvager) doubtRecords(ctx context.Context, a *anchored, result *Result
 		func() (*loss.Loss, error) { return s.revisionsLost(ctx, a, holes) },
 		func() (*loss.Loss, error) { return s.unprovedGaps(ctx, a, unproved, kinds.contested) },
 		func() (*loss.Loss, error) { return s.doubtfulKeys(a, kinds.unvouched) },
-		func() (*loss.Loss, error) { return s.guessedRecords(a, kinds.guessed) },
+		func() (*loss.Loss, error) { return s.guessedRecords(ctx, a, kinds.guessed) },
 		func() (*loss.Loss, error) {
 			return a.aboutRecords(loss.RevisionsLost, kinds.cutShort, "the log shows the deletion of %s, but its revision is lost, so the key is also absent from the revisions before that")
 		},
@@ -344,8 +344,29 @@ func (s *salvager) mayPrecedeMark(key match.Survivor) bool {
 	return above == len(s.landmarks) || key.EndedBy <= s.landmarks[above].Index
 }
 
-func (s *salvager) guessedRecords(a *anchored, guessed []int) (*loss.Loss, error) {
+// addRefused also doubts the keys whose put a replay on a guess has refused. On the true
+// state it may have succeeded.
+func (s *salvager) addRefused(ctx context.Context, a *anchored, l *loss.Loss) error {
+	lastOf := a.lastOldRevisions()
+	for _, w := range s.replayed {
+		refused, err := s.suspects(ctx, a, w, lastOf)
+		if err != nil {
+			return err
+		}
+		for _, put := range refused {
+			l.DoubtfulKeys = append(l.DoubtfulKeys, text.Escape(put.Name))
+		}
+	}
+	slices.Sort(l.DoubtfulKeys)
+	l.DoubtfulKeys = slices.Compact(l.DoubtfulKeys)
+	return nil
+}
+
+func (s *salvager) guessedRecords(ctx context.Context, a *anchored, guessed []int) (*loss.Loss, error) {
 	l, err := a.aboutRecords(loss.RefillUncertain, guessed, "%s came back from the log, but compaction had removed the state before them, so their versions may differ from what was served")
+	if l != nil && err == nil {
+		err = s.addRefused(ctx, a, l)
+	}
 	if s.unwitnessed == nil || err != nil {
 		return l, err
 	}

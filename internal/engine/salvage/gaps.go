@@ -2,6 +2,7 @@ package salvage
 
 import (
 	"math"
+	"slices"
 
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
@@ -38,7 +39,7 @@ func (s *sifted) gaps(isComplete func(revision int64) bool, distrusted map[db.Re
 			sawLater = true
 		}
 		isJoinedSoFar = isJoinedSoFar || leavesNoRoom(previous, revision, isComplete)
-		if c.main > s.mark && !c.isMarker() && !revision.Follows(previous, s.mark) {
+		if !c.isMarker() && s.lacksRecordsBetween(previous, revision) {
 			open.isHole = true
 		}
 		switch {
@@ -57,6 +58,15 @@ func (s *sifted) gaps(isComplete func(revision int64) bool, distrusted map[db.Re
 		previous, isJoinedSoFar = revision, s.fates[i]&isJoined != 0
 	}
 	return append(gaps, open.close(db.Revision{}, endsWhole))
+}
+
+// lacksRecordsBetween reports whether two neighbours leave room for a record that no compaction has removed.
+func (s *sifted) lacksRecordsBetween(previous, next db.Revision) bool {
+	holdsNext := func(g db.Gap) bool { return g.Holds(next) || g.Before == next }
+	if slices.ContainsFunc(s.uncompacted, holdsNext) {
+		return !next.Follows(previous, 0)
+	}
+	return !next.Follows(previous, s.mark)
 }
 
 // goesOn reports whether the next record is of the same revision.

@@ -259,5 +259,6 @@ func (s *salvager) adopt(a *anchored, w window, made *replay.Result) error {
 		s.commitEnds[made.Revision] = true
 	}
 	s.closed = append(s.closed, w)
+	s.replayed = append(s.replayed, w)
 	return nil
 }

@@ -66,6 +66,8 @@ type bounds struct {
 	earlierFinishedBy int64
 	// loggedFrom is the revision from which the log leads to the mark, or forever.
 	loggedFrom int64
+	// uncompacted are gaps of a tree that lie below the mark, but that compaction had not reached.
+	uncompacted []db.Gap
 	// ended records are gone, and needed ones are not, whatever a branch says.
 	ended, needed map[db.Revision]bool
 }

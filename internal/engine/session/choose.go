@@ -58,8 +58,11 @@ func (x *examiner) examineAll(ctx context.Context, c *choice) error {
 		if err := x.examine(ctx, b, c.bases); err != nil {
 			return err
 		}
-		if b.RejectReason != "" && b.isNewestCommit() && previousMayBeSound(b) {
-			previous := x.newBase(plan.PreviousCommit, b.Source, b.File, b.File.File.Tree(b.File.Commits[1]))
+		if b.RejectReason == "" || !b.isNewestCommit() || !previousMayBeSound(b) {
+			continue
+		}
+		previous := x.newBase(plan.PreviousCommit, b.Source, b.File, b.File.File.Tree(b.File.Commits[1]))
+		if !x.hasLostEntriesOf(previous) {
 			c.bases = slices.Insert(c.bases, i+1, previous)
 		}
 	}
@@ -81,6 +84,14 @@ func previousMayBeSound(b *Base) bool {
 		return true
 	}
 	return !r.Belongs && len(r.Corrupt)+len(r.Resurrected) == 0 && r.WrongBucket == ""
+}
+
+// hasLostEntriesOf reports whether damage has taken entries that a commit had applied. What
+// took them, and the next commit, may also have taken the end of a long value that they wrote.
+// Only salvage looks for that.
+func (x *examiner) hasLostEntriesOf(b *Base) bool {
+	isDamaged := b.isOwn() && len(b.Source.Log.Damage) > 0
+	return isDamaged && !x.log.IsUnbrokenTo(b.Index)
 }
 
 func bestOf(bases []*Base) (best *Base) {

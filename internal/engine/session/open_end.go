@@ -22,12 +22,7 @@ func (v *View) OpenEnd(s *evidence.Source) string {
 		return ""
 	}
 	last, _ := s.Log.Last()
-	applied := uint64(0)
-	for _, b := range v.Bases {
-		if b.Source == s && b.File == s.DB && b.isBelieved() && (!b.isSalvaged() || b.Index > v.Log.Last()) {
-			applied = max(applied, b.Index)
-		}
-	}
+	applied := v.appliedBy(s)
 	hidden, isOnlyTorn := int64(0), true
 	for _, d := range s.Log.Trailing {
 		hidden += d.MaxEntries
@@ -43,6 +38,16 @@ func (v *View) OpenEnd(s *evidence.Source) string {
 		return "its last WAL segment is full, so a later one is probably missing"
 	}
 	return ""
+}
+
+// appliedBy returns the last entry that a source's own db is known to have applied.
+func (v *View) appliedBy(s *evidence.Source) (index uint64) {
+	for _, b := range v.Bases {
+		if b.Source == s && b.File == s.DB && b.isBelieved() && (!b.isSalvaged() || b.Index > v.Log.Last()) {
+			index = max(index, b.Index)
+		}
+	}
+	return index
 }
 
 // endsInDamage reports whether damage runs to the very end of the last segment. With no
@@ -77,7 +82,8 @@ func (v *View) quorumIsCovered(damaged *evidence.Source) bool {
 }
 
 // outrunsDamage reports whether the other logs go on past a source's last entry
-// by at least as many bytes as the damage at its end can hide.
+// by at least as many bytes as the damage at its end can hide. If its db has applied more
+// than that, the WAL has lost more than the damage shows.
 func (v *View) outrunsDamage(ctx context.Context, s *evidence.Source) (bool, error) {
 	if s.Log == nil || s.Log.Full || len(s.Log.Trailing) == 0 {
 		return false, nil
@@ -90,12 +96,15 @@ func (v *View) outrunsDamage(ctx context.Context, s *evidence.Source) (bool, err
 		hidden += d.Length
 	}
 	last, _ := s.Log.Last()
+	applied := v.appliedBy(s)
+	hasLostMore := applied > v.Log.Last()
 	err := v.Log.Between(last, v.End)(ctx, wal.AllKinds, func(e *wal.Entry) error {
 		const leastFraming = 20
+		hasLostMore = hasLostMore || hidden <= 0 && e.Index <= applied
 		hidden -= int64(len(e.Data)) + leastFraming
 		return nil
 	})
-	return hidden <= 0, err
+	return hidden <= 0 && !hasLostMore, err
 }
 
 // isBounded reports whether damage is changed bytes, with the segment's unused space after them.

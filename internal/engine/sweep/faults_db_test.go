@@ -39,6 +39,13 @@ func shiftIndex(by int) func(*testing.T, *staged) {
 	})
 }
 
+func tearLastCommit(t *testing.T, sc *staged) {
+	fixtures.EditDB(t, sc.old(t).db(), func(tx *bolt.Tx) error {
+		return tx.Bucket([]byte(db.MetaBucket)).Put([]byte(db.IndexKey), binary.BigEndian.AppendUint64(nil, sc.lastIndex(t)))
+	})
+	sc.layout(t).Root.Zero(t)
+}
+
 // lastChild is the last element of the top page of the bucket "key".
 func lastChild(t *testing.T, l *fixtures.Layout) int64 {
 	return int64(binary.LittleEndian.Uint16(l.Buckets[db.KeyBucket].Part(10, 2).Bytes(t))) - 1
@@ -57,12 +64,7 @@ var dbFaults = []fault{
 		sc.old(t).layout(t).Metas[0].Part(20, 30).Garble(t)
 	}},
 	{name: "no meta page", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) { l.Metas[0].Zero(t) })},
-	{name: "a torn last commit", base: plan.PreviousCommit, damage: func(t *testing.T, sc *staged) {
-		fixtures.EditDB(t, sc.old(t).db(), func(tx *bolt.Tx) error {
-			return tx.Bucket([]byte(db.MetaBucket)).Put([]byte(db.IndexKey), binary.BigEndian.AppendUint64(nil, sc.lastIndex(t)))
-		})
-		sc.layout(t).Root.Zero(t)
-	}},
+	{name: "a torn last commit", base: plan.PreviousCommit, damage: tearLastCommit},
 	{name: "a zeroed leaf that the log holds", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
 		l.Record(t, "/new/060").Leaf.Zero(t)
 	})},

@@ -9,8 +9,10 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
+	"github.com/etcdrescue/etcdrescue/fixtures/oracle"
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
+	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
 func expectMixed(t *testing.T, evidence string, sources ...string) {
@@ -59,6 +61,36 @@ func TestRotIsFoundBeforeAHoleInTheLog(t *testing.T) {
 	}
 }
 
+func TestADBThatEndsBeforeAHoleInTheLogGetsTheWritesUpToIt(t *testing.T) {
+	t.Parallel()
+	fault{base: salvaged, losses: "entries-lost", damage: func(t *testing.T, sc *staged) {
+		shiftIndex(4)(t, sc)
+		sc.entry(t, "/tail/003").Middle(9).Garble(t)
+	}, check: func(t *testing.T, sc *staged, o *oracle.Outcome) {
+		if want := sc.revisionOf("/tail/002"); o.Revision != want {
+			t.Errorf("revision %d, want %d", o.Revision, want)
+		}
+	}}.run(t, stagePlain(t, cluster.V36).clone(t))
+}
+
+func TestThePreviousCommitIsNotTakenOnTrustBesideAHoleInTheLog(t *testing.T) {
+	t.Parallel()
+	fault{base: salvaged, damage: func(t *testing.T, sc *staged) {
+		tearLastCommit(t, sc)
+		sc.entry(t, "/new/070").Middle(9).Garble(t)
+	}}.run(t, stagePlain(t, cluster.V35).clone(t))
+}
+
+// A replay of the whole log does not give the auth revision that 3.4 stores.
+func TestAnAuthRevisionThatGrewIsFoundInAYoungCluster(t *testing.T) {
+	t.Parallel()
+	fault{damage: func(t *testing.T, sc *staged) {
+		l := sc.layout(t)
+		l.Metas[1].Zero(t)
+		valueOf(t, l, db.AuthBucket, db.AuthRevisionKey).Flip(t)
+	}}.run(t, stageGuarded(t, cluster.V34).clone(t))
+}
+
 func TestAPeerExcusesADamagedEndOnlyIfItCoversIt(t *testing.T) {
 	t.Parallel()
 	servers := fixtures.StartCluster(t, cluster.V36, 3)
@@ -69,6 +101,7 @@ func TestAPeerExcusesADamagedEndOnlyIfItCoversIt(t *testing.T) {
 	a.WaitReady()
 	putMany(a, "/late/", 10)
 	b.WaitForRevision(a.Put("/last", "x"))
+	a.Backup() // commits
 	a.Kill()
 	b.Kill()
 	// The copy of a is garbled from the first write that c lacks, up to another.
@@ -83,6 +116,9 @@ func TestAPeerExcusesADamagedEndOnlyIfItCoversIt(t *testing.T) {
 	expectLosses(t, "end-unknown", garbled("/last"), c.Dir)
 	expectLosses(t, "", garbled("/last"), b.Dir, c.Dir)
 	expectLosses(t, "", garbled("/late/005"), b.Dir)
+	hadMore := garbled("/late/005")
+	fixtures.CopyTo(t, fixtures.DB(a.Dir), fixtures.DB(hadMore))
+	expectLosses(t, "end-unknown", hadMore, b.Dir)
 	cut, at := garbled("/late/005"), fixtures.EntryWith(t, a.Dir, "/late/003").Place
 	at.Path = fixtures.Segments(cut)[0]
 	at.Cut(t)

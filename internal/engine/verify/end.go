@@ -38,6 +38,9 @@ func (c *comparison) hasWrongIndex(ctx context.Context, p pairing, mayReplay boo
 	if endsLater, err := c.endsPastHole(ctx); endsLater || err != nil {
 		return endsLater, err
 	}
+	if endsEarlier, err := c.endsBeforeHole(ctx, p); endsEarlier || err != nil {
+		return endsEarlier, err
+	}
 	if !mayReplay || c.since == c.upTo {
 		return c.hasNewerFreePages(ctx)
 	}
@@ -61,6 +64,33 @@ func (c *comparison) endsPastHole(ctx context.Context) (bool, error) {
 	// An older record may have the content of a later put, but an entry makes at most one revision.
 	last, found, err := match.LastLandmark(ctx, c.store, c.Log.Between(after, c.Log.Last()))
 	return found && c.store.Revision-last.Revision < int64(c.Log.Last()-after), err
+}
+
+// endsBeforeHole reports whether the db lacks revisions that the log surely made before its
+// last hole. Pairing does not look there, and too little after the hole may show where the db ends.
+func (c *comparison) endsBeforeHole(ctx context.Context, p pairing) (bool, error) {
+	end := c.Log.Previous(c.since)
+	// In a hole, a new leader may have overwritten the entries before it.
+	isSameLeader := c.Log.TermAt(end) == c.Log.TermAt(c.Log.Next(c.since))
+	if end == 0 || p.inLogFrom != 0 || !isSameLeader || !c.isLogDamaged() {
+		return false, nil
+	}
+	run := c.Log.Between(c.Log.Since(end), end)
+	last, found, err := match.LastLandmark(ctx, c.store, run)
+	if !found || err != nil {
+		return false, err
+	}
+	writes, err := c.Writes(ctx, c.buckets)
+	if err != nil {
+		return false, err
+	}
+	surelyWrote := map[uint64]bool{}
+	for _, put := range writes.PutsIn(last.Index, end) {
+		if writes.IsCertain(&put) {
+			surelyWrote[put.Index] = true
+		}
+	}
+	return c.store.Revision < last.Revision+int64(len(surelyWrote)), nil
 }
 
 func (c *comparison) replayFromLastPut(ctx context.Context, p pairing) (answer, error) {

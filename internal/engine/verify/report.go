@@ -6,6 +6,7 @@
 //
 //   - every put record against the entry that made it (pairing.go, earlier.go);
 //   - each key's records against one another (lineage.go);
+//   - the old records against what compaction leaves (compaction.go);
 //   - the keys that it ends with against the log's deletions and last puts;
 //   - where its records end against its consistent index (end.go);
 //   - leases, alarms, auth and the compaction against the log (buckets.go);
@@ -31,6 +32,8 @@ type Report struct {
 	HashMismatch bool
 	// Damage is the part of the file's damage that costs data.
 	Damage []db.Damage
+	// OldLeaf is nil unless a tree with no gap shows one.
+	OldLeaf *OldLeaf
 
 	Verdict
 	// Paired counts the records that were found in the log.

@@ -95,12 +95,14 @@ func (w Witness) Tree(ctx context.Context, tree *db.Tree, index uint64, see stor
 	if revision, isSound := tree.LastRevision(); isSound {
 		s.revision = revision
 	}
+	trace := newCompactionTrace(tree.Buckets)
+	scans := 0
 	s.scan = func(ctx context.Context, visit store.Visit) (*store.Store, *db.Check, error) {
-		also := see
-		see = nil
+		scans++
 		check, err := store.ScanTree(ctx, "checking the db", tree, func(r *db.Record) error {
-			if also != nil {
-				if err := also(r); err != nil {
+			if scans == 1 {
+				trace.visit(r)
+				if err := see(r); err != nil {
 					return err
 				}
 			}
@@ -131,6 +133,9 @@ func (w Witness) Tree(ctx context.Context, tree *db.Tree, index uint64, see stor
 	report.HashMismatch = !hashMatches
 	report.Check.Damage = append(report.Check.Damage, missingBuckets(tree)...)
 	report.Damage = slices.DeleteFunc(slices.Concat(tree.Damage, report.Check.Damage), func(d db.Damage) bool { return !CostsData(d) })
+	if len(report.Check.Gaps) == 0 {
+		report.OldLeaf = trace.oldLeaf()
+	}
 	return report, nil
 }
 
@@ -240,7 +245,11 @@ func (c *comparison) report(ctx context.Context) (*Report, error) {
 func (c *comparison) verdict(ctx context.Context, paired pairing, belongs bool) (Verdict, error) {
 	isWhole := len(c.check.Gaps) == 0 && !c.isDamaged
 	if isWhole {
-		if verdict, isDecided, err := c.judgeByWholeLog(ctx); isDecided || err != nil {
+		verdict, isDecided, err := c.judgeByWholeLog(ctx)
+		if isDecided && verdict.Agrees() && err == nil { // a replay does not give 3.4's auth revision
+			verdict.WrongBucket, verdict.Repairs, err = c.judgeAuth(ctx, paired)
+		}
+		if isDecided || err != nil {
 			return verdict, err
 		}
 	}

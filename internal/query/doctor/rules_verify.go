@@ -107,6 +107,13 @@ func contradictions(b *session.Base) (all []contradiction) {
 			Impact: "etcd starts without some writes, or applies them twice. A lost write, a restored db or a crash of 3.5.0 to 3.5.2 can leave this",
 		}})
 	}
+	switch old := r.OldLeaf; {
+	case old == nil, len(all) > 0: // the log has told more
+	case len(old.Gaps) > 0:
+		add(DBRevisionsMissing, old.Offset, len(old.Gaps), "%s", old.Detail)
+	default:
+		add(DBPageDamaged, old.Offset, 1, "%s", old.Detail)
+	}
 	return all
 }
 
