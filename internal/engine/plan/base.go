@@ -70,7 +70,10 @@ func IsBetter(challenger, best Candidate) bool {
 		isBehind := isKnown && challenger.EndRevision < best.EndRevision
 		return challenger.Reach > best.Reach && !isBehind
 	}
-	order := cmp.Or(cmp.Compare(challenger.lostKeys(), best.lostKeys()), cmp.Compare(len(challenger.Doubts), len(best.Doubts)))
+	order := cmp.Or(
+		cmp.Compare(challenger.lostKeys(), best.lostKeys()),
+		cmp.Compare(challenger.disputes(), best.disputes()),
+		cmp.Compare(len(challenger.Doubts), len(best.Doubts)))
 	if order == 0 && loss.Has(best.Doubts, loss.MembersDiverge) {
 		return challenger.HasHash && !best.HasHash
 	}
@@ -78,6 +81,17 @@ func IsBetter(challenger, best Candidate) bool {
 }
 
 func (c Candidate) lacksRecords() bool { return loss.Has(c.Doubts, loss.RevisionsLost) }
+
+// disputes counts the doubts about differing copies. Each weighs more than other doubts: the
+// copy in a tree may lie in an old leaf, which can lack records too.
+func (c Candidate) disputes() (n int) {
+	for _, doubt := range c.Doubts {
+		if doubt.Code == loss.RecordsDisputed {
+			n++
+		}
+	}
+	return n
+}
 
 func (c Candidate) lostKeys() (n int) {
 	for _, doubt := range c.Doubts {

@@ -31,6 +31,7 @@ func TestTheBaseThatKeepsMoreIsBetter(t *testing.T) {
 		"a later revision at an earlier entry":  {candidate(19, 16), candidate(20, 15)},
 		"no doubt":                              {candidate(20, 15), candidate(20, 15, carved)},
 		"fewer lost keys, before fewer doubts":  {candidate(20, 15, doubt(loss.RevisionsLost, "a"), carved), candidate(20, 15, doubt(loss.RevisionsLost, "a", "b"))},
+		"no dispute, before fewer doubts":       {candidate(20, 15, carved, uncertain), candidate(20, 15, doubt(loss.RecordsDisputed))},
 		"whole, against later with a hole":      {candidate(20, 15), candidate(20, 16, doubt(loss.RevisionsLost))},
 		"sure, against later by a doubted fill": {candidate(20, 15), candidate(20, 16, uncertain)},
 		"a hash, where members diverge":         {hashed, candidate(20, 0, split)},

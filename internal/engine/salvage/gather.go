@@ -96,7 +96,7 @@ const (
 	// and reused one by one, and carry no mark of whose they are.
 	spansPages
 	endsInZeros
-	// hasTwin means that the pool has another copy of the record, readable or not.
+	// hasTwin means that the pool has another copy of the record that can be read.
 	hasTwin
 )
 

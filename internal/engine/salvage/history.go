@@ -83,13 +83,14 @@ func (p *pool) order(writes *match.Writes) (*history, error) {
 	h := &history{pool: p, records: make([]record, 0, len(p.copies)), recordOf: make([]int32, len(p.copies)), disputed: map[db.Revision]bool{}}
 	return h, p.eachGroup(func(copies []int32) error {
 		r := record{newest: p.copies[copies[0]].leaf}
+		isCopied := p.countReadable(copies) > 1
 		for _, i := range copies {
 			h.recordOf[i] = int32(len(h.records))
 			c := &p.copies[i]
 			if p.leaves[c.leaf].date > p.leaves[r.newest].date {
 				r.newest = c.leaf
 			}
-			if len(copies) > 1 {
+			if isCopied {
 				c.flags |= hasTwin
 			}
 		}
@@ -102,6 +103,15 @@ func (p *pool) order(writes *match.Writes) (*history, error) {
 		h.records = append(h.records, r)
 		return err
 	})
+}
+
+func (p *pool) countReadable(copies []int32) (count int) {
+	for _, i := range copies {
+		if !p.copies[i].is(isUnreadable) {
+			count++
+		}
+	}
+	return count
 }
 
 // standing is why a copy should be believed, the strongest reason first.
