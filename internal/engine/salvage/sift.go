@@ -175,6 +175,10 @@ func (s *sifted) unbrokenFrom(old int) int {
 		if c.is(isUnreadable) || !c.revision().Follows(previous, s.mark) {
 			return i
 		}
+		// The rest of a transaction may be lost after it, which leaves no gap in the revisions.
+		if !s.leaves[c.leaf].isWhole && s.fates[i]&isJoined == 0 {
+			return i + 1
+		}
 		previous = c.revision()
 	}
 	return len(s.records)

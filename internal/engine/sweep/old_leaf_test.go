@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
@@ -64,4 +65,28 @@ func TestALeafThatFitsItsPlaceIsFoundByTheCompaction(t *testing.T) {
 			t.Errorf("the base is %q, although it holds a deletion from before its compaction", base.Kind)
 		}
 	})
+}
+
+// The key's next record creates it, as if its deletion had been compacted.
+func TestAnOldRecordStaysIfALeafLostItsDeletion(t *testing.T) {
+	t.Parallel()
+	sound := stage(t, cluster.V36, func(s *fixtures.Server) {
+		putMany(s, "/old/", 60)
+		putMany(s, "/new/", 100)
+		s.Compact(s.Put("/mark", "x"))
+		putMany(s, "/before/", 5)
+		s.Delete("/old/00", clientv3.WithPrefix())
+		putMany(s, "/after/", 30)
+		s.Put("/old/009", "made again")
+	}, func(s *fixtures.Server) { putMany(s, "/tail/", 3) })
+
+	fault{base: salvaged, damage: func(t *testing.T, sc *staged) {
+		fixtures.Repage(t, sc.old(t).db(), 4096) // leaves no second copy
+		records := sc.layout(t).Records
+		deletion := slices.IndexFunc(records, func(r fixtures.DBRecord) bool { return r.Deleted && r.Key == "/old/009" })
+		const tombstoneKeySize = 18
+		key := records[deletion].Place
+		key.Offset, key.Size = key.Offset-tombstoneKeySize, tombstoneKeySize
+		key.Zero(t)
+	}}.run(t, sound.clone(t))
 }
