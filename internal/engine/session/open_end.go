@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/wal"
@@ -34,6 +35,8 @@ func (v *View) OpenEnd(s *evidence.Source) string {
 		return fmt.Sprintf("the end of its WAL is damaged (%s)", s.Log.Trailing[0].Position)
 	case isOnlyTorn && reached > last:
 		return fmt.Sprintf("its WAL ends at entry %d, but it had reached entry %d", last, reached)
+	case len(s.Log.Trailing) > 0 && v.hasCommitAfter(s, last):
+		return fmt.Sprintf("its WAL is torn after entry %d, and its db has a later commit that cannot be read", last)
 	case s.Log.Full && s.Kind == source.DataDir:
 		return "its last WAL segment is full, so a later one is probably missing"
 	}
@@ -48,6 +51,14 @@ func (v *View) appliedBy(s *evidence.Source) (index uint64) {
 		}
 	}
 	return index
+}
+
+// hasCommitAfter reports whether a source's db had applied an entry before its newest commit,
+// which is damaged. Unless a compaction made that commit, it held later entries.
+func (v *View) hasCommitAfter(s *evidence.Source, index uint64) bool {
+	return slices.ContainsFunc(v.Bases, func(b *Base) bool {
+		return b.File == s.DB && b.Kind == plan.PreviousCommit && b.Index >= index
+	})
 }
 
 // endsInDamage reports whether damage runs to the very end of the last segment. With no

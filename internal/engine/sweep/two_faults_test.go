@@ -81,6 +81,16 @@ func TestThePreviousCommitIsNotTakenOnTrustBesideAHoleInTheLog(t *testing.T) {
 	}}.run(t, stagePlain(t, cluster.V35).clone(t))
 }
 
+func TestALostCommitAfterTheEndOfATornLogNeedsConsent(t *testing.T) {
+	t.Parallel()
+	sc := stagePlain(t, cluster.V35).clone(t).catchUp(t)
+	tearLastCommit(t, sc)
+	expectLosses(t, "", sc.dir)
+
+	sc.tear(t).Part(0, 4096).Zero(t)
+	expectLosses(t, "end-unknown", sc.dir)
+}
+
 // A replay of the whole log does not give the auth revision that 3.4 stores.
 func TestAnAuthRevisionThatGrewIsFoundInAYoungCluster(t *testing.T) {
 	t.Parallel()
