@@ -86,6 +86,10 @@ func TestLiveReadsABusyMember(t *testing.T) {
 				}
 				purged = fixtures.Segments(s.Dir)[0] != first
 				keep.Store(s.Put("/acknowledged", strconv.Itoa(round)))
+				if version == cluster.V34 {
+					// Before 3.4.21, a single member answers before it saves the entry. The next write waits for that.
+					s.Put("/after", "")
+				}
 				expectKeys(t, s, keep.Load(), s.Dir, "--live")
 				for _, f := range decodeJSON[doctor.Diagnosis](execute(t, "doctor", s.Dir, "--live", "-w", "json")).Findings {
 					if f.Severity == doctor.Error {
