@@ -52,7 +52,7 @@ func FuzzEntry(f *testing.F) {
 		if r, err := e.Request(); err == nil && r == (wal.Request{}) && e.Kind() != wal.Empty {
 			t.Error("neither a request nor an error")
 		}
-		request.Ops(e, func(*request.Op) {})
+		request.Ops(e, func(request.Op) {})
 		request.Keys(e)
 		request.HeaderOf(e)
 		request.AlarmChange(e)

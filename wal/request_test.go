@@ -66,7 +66,7 @@ func TestNestingPastTheLimitIsRefused(t *testing.T) {
 	for depth, fits := range map[int]bool{128: true, wal.MaxNesting: false} {
 		e := &wal.Entry{Data: nestedTxn(depth)}
 		_, err := e.Request()
-		if walked := request.Ops(e, func(*request.Op) {}); (err == nil) != fits || walked != fits {
+		if walked := request.Ops(e, func(request.Op) {}); (err == nil) != fits || walked != fits {
 			t.Errorf("depth %d: decoding gives %v, and walking %t", depth, err, walked)
 		}
 	}

@@ -59,7 +59,7 @@ func (n *ends) addEnds(e *wal.Entry, from sender, deletes bool) {
 		n.expected = append(n.expected, Point{precondition.Revision, e.Index})
 	}
 	cannotFail := kind != wal.Txn || isFailSafe(e)
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		next := end{index: e.Index, sender: from, isPlain: cannotFail && op.Guard == request.Always}
 		if isConditional && len(op.End) == 0 && string(op.Key) == string(precondition.Key) {
 			next.isPlain, next.ifRevision = cannotFail, precondition.Revision
@@ -68,7 +68,7 @@ func (n *ends) addEnds(e *wal.Entry, from sender, deletes bool) {
 	})
 }
 
-func (n *ends) addEnd(op *request.Op, next end) {
+func (n *ends) addEnd(op request.Op, next end) {
 	switch {
 	case op.Verb == request.Revoke && op.Lease != 0: // no lease has the ID zero, and the keys that have none stay
 		n.revocations[op.Lease] = append(n.revocations[op.Lease], next)
@@ -101,7 +101,7 @@ func (n *ends) seal() { n.covered.Seal() }
 func isFailSafe(e *wal.Entry) bool {
 	const then = 1
 	isSafe := true
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		switch {
 		case op.Branch == then && op.Verb == request.Get, op.Branch > then+1:
 			isSafe = false

@@ -75,7 +75,7 @@ type deletion struct {
 }
 
 func (d *deletion) mayBeBy(e *wal.Entry) (deletes bool) {
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		coversKey := op.Verb == request.Delete && op.Covers(d.key)
 		revokesLease := op.Verb == request.Revoke && op.Lease == d.lease
 		deletes = deletes || coversKey || revokesLease
@@ -114,7 +114,7 @@ func findCompacted(ctx context.Context, log *raftlog.Log, d deletion, puts []Poi
 		if index == 0 && e.Index > d.after && d.mayBeBy(e) {
 			index = e.Index
 		}
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			if op.Verb == request.Put && op.Covers(d.key) {
 				index, d.lease = 0, op.Lease
 			}

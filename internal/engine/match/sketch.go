@@ -34,7 +34,7 @@ func NotePuts(notes []uint32, e *wal.Entry) []uint32 {
 	if kind != wal.Put && kind != wal.Txn {
 		return notes
 	}
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		if op.Verb != request.Put {
 			return
 		}

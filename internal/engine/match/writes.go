@@ -60,7 +60,7 @@ type Put struct {
 	isAlone bool
 }
 
-func putOf(op *request.Op, e *wal.Entry, inTxn bool) Put {
+func putOf(op request.Op, e *wal.Entry, inTxn bool) Put {
 	p := Put{
 		Content: contentOf(op.Key, op.Value, op.Lease), Index: e.Index, KeepsValue: op.KeepsValue, KeepsLease: op.KeepsLease,
 		guard: op.Guard, branch: int32(op.Branch), previous: none,
@@ -133,7 +133,7 @@ func (w *Writes) add(e *wal.Entry) {
 	from := sender{header.IsRoot(), uint32(header.AuthRevision)}
 	w.noteSender(from)
 	first, writes := len(w.Puts), 0
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		if op.Verb == request.Put || op.Verb == request.Delete {
 			writes++
 		}

@@ -62,7 +62,7 @@ func Survey(ctx context.Context, entries Entries) (*Needs, error) {
 	return n, err
 }
 
-func (n *Needs) add(op *request.Op) {
+func (n *Needs) add(op request.Op) {
 	if op.Lease != 0 {
 		n.leases[op.Lease] = true
 	}

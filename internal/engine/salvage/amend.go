@@ -193,7 +193,7 @@ func (s *salvager) repair(ctx context.Context, h *history, fault verify.Fault) (
 	}
 	var best *mvccpb.KeyValue
 	least := math.MaxInt
-	consider := func(op *request.Op) {
+	consider := func(op request.Op) {
 		if op.KeepsLease {
 			op.Lease = stored.Lease
 		}
@@ -235,7 +235,7 @@ func (s *salvager) addRemade(ref store.Ref) error {
 }
 
 // distance counts the bits in which a put and a record differ.
-func distance(op *request.Op, r *db.Record) int {
+func distance(op request.Op, r *db.Record) int {
 	if len(op.Key) != len(r.Key) || len(op.Value) != len(r.Value) {
 		return math.MaxInt
 	}

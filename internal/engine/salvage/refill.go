@@ -204,7 +204,7 @@ func (s *salvager) expectedRecords(ctx context.Context, a *anchored, w window) (
 			revision := db.Revision{Main: p.Revision, Sub: lastSub - int64(len(spool.Refs))}
 			spool.Add(revision, false, &mvccpb.KeyValue{Key: p.Key, CreateRevision: p.Revision, ModRevision: p.Revision, Version: 1})
 		}
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			if op.Verb == request.Put || op.Verb == request.Delete {
 				isWritten[string(op.Key)] = true
 			}

@@ -73,7 +73,7 @@ func (v *View) Effects(ctx context.Context) (effects []Effect, everything *store
 func (v *View) isReplayAffordable(ctx context.Context) (bool, error) {
 	puts := 0
 	err := v.Log.Between(0, v.Base.Index)(ctx, request.KeyWrites, func(e *wal.Entry) error {
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			if op.Verb == request.Put {
 				puts++
 			}

@@ -69,7 +69,7 @@ func (x *examiner) endsWithLastWrite(ctx context.Context, b *Base, revision int6
 
 // asksFor reports whether an entry spells out the put or the deletion that a record holds.
 func asksFor(e *wal.Entry, r *db.Record) (asks bool) {
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		deletes := r.Deleted && op.Verb == request.Delete && op.Covers(r.Key)
 		puts := !r.Deleted && op.Verb == request.Put && bytes.Equal(op.Key, r.Key) && bytes.Equal(op.Value, r.Value)
 		asks = asks || deletes || puts

@@ -71,7 +71,7 @@ func (v *View) Signs(ctx context.Context) (signs kube.Signs, err error) {
 	}
 	signs = v.Base.signs
 	err = v.Log.Between(v.Base.Index, v.End)(ctx, wal.Kinds(wal.Put, wal.Txn), func(e *wal.Entry) error {
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			if op.Verb == request.Put {
 				signs.See(op.Key, op.Value)
 			}

@@ -189,7 +189,7 @@ func (c *comparison) lastPossibleMaker(ctx context.Context) (index uint64, err e
 		return index, nil
 	}
 	return index, c.Log.Between(index, limit)(ctx, request.KeyWrites, func(e *wal.Entry) error {
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			deletes := op.Verb == request.Delete && (!isKeyKnown || op.Covers(c.lastDeleted))
 			if deletes || op.Verb == request.Revoke {
 				index = e.Index

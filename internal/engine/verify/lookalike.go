@@ -41,7 +41,7 @@ func (c *comparison) judgeLookalikes(ctx context.Context, lookalikes []lookalike
 		for ; len(lookalikes) > 0 && lookalikes[0].Compare(r.Revision) <= 0; lookalikes = lookalikes[1:] {
 			l := lookalikes[0]
 			err := c.Log.Between(l.entry-1, l.entry)(ctx, request.KeyWrites, func(e *wal.Entry) error {
-				request.Ops(e, func(op *request.Op) {
+				request.Ops(e, func(op request.Op) {
 					if l.Revision == r.Revision && op.Verb == request.Put && isDamagedCopy(r, op) {
 						faults = append(faults, Fault{Revision: r.Revision, Offset: r.Stored.Offset, Key: string(op.Key)})
 					}
@@ -57,7 +57,7 @@ func (c *comparison) judgeLookalikes(ctx context.Context, lookalikes []lookalike
 	return sortFaults(faults), err
 }
 
-func isDamagedCopy(r *db.Record, put *request.Op) bool {
+func isDamagedCopy(r *db.Record, put request.Op) bool {
 	if len(r.Key) != len(put.Key) || len(r.Value) != len(put.Value) || len(r.Value) < shortestLookalike {
 		return false
 	}

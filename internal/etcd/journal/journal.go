@@ -103,7 +103,7 @@ func (j *Journal) addLease(e *wal.Entry) {
 	} else if len(header.User) > 0 {
 		from = otherUser
 	}
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		if op.Lease != 0 && op.TTL <= maxTTL {
 			j.leases[op.Lease] = append(j.leases[op.Lease], change{e.Index, op.Verb == request.Grant, op.TTL, from})
 		}

@@ -30,7 +30,7 @@ func Describe(e *wal.Entry, withValues bool) string {
 			}
 		}
 	case wal.Range, wal.Put, wal.DeleteRange, wal.LeaseGrant, wal.LeaseRevoke, wal.LeaseCheckpoint:
-		Ops(e, func(op *Op) {
+		Ops(e, func(op Op) {
 			if d.Len() > 0 {
 				d.WriteString(", ")
 			}
@@ -81,7 +81,7 @@ func (d *describer) value(value []byte) {
 // LeaseID gives a lease's ID as etcdctl prints it.
 func LeaseID(id int64) string { return fmt.Sprintf("%016x", id) }
 
-func (d *describer) op(op *Op) {
+func (d *describer) op(op Op) {
 	d.add([...]string{Get: "get ", Put: "put ", Delete: "delete ", Grant: "grant", Revoke: "revoke", Checkpoint: "checkpoint"}[op.Verb])
 	d.span(op.Key, op.End)
 	switch {
@@ -234,7 +234,7 @@ func (d *describer) message(m protoreflect.Message) {
 
 // Keys lists the keys and ranges that an entry may write, as text.
 func Keys(e *wal.Entry) (keys []string) {
-	Ops(e, func(op *Op) {
+	Ops(e, func(op Op) {
 		if op.Verb == Put || op.Verb == Delete {
 			var d describer
 			d.span(op.Key, op.End)

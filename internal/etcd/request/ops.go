@@ -56,12 +56,13 @@ type Op struct {
 }
 
 // Covers reports whether the operation's key or range holds key.
-func (o *Op) Covers(key []byte) bool { return Span{o.Key, o.End}.Holds(key) }
+func (o Op) Covers(key []byte) bool { return Span{o.Key, o.End}.Holds(key) }
 
 // Ops calls visit for each operation of the entry, and reports whether it was
 // well formed. It reads the wire format in place: decoding every entry of a log
-// in full would cost more than reading it.
-func Ops(e *wal.Entry, visit func(*Op)) bool {
+// in full would cost more than reading it. An Op is passed by value, so that
+// nothing is allocated.
+func Ops(e *wal.Entry, visit func(Op)) bool {
 	if e.Type != wal.NormalEntry || e.Kind() == wal.V2 {
 		return true
 	}
@@ -85,8 +86,7 @@ func Ops(e *wal.Entry, visit func(*Op)) bool {
 }
 
 type walker struct {
-	visit func(*Op)
-	op    Op
+	visit func(Op)
 	// branch is the one being walked, and branches counts those seen so far.
 	branch, branches int
 	ok               bool
@@ -101,27 +101,27 @@ func (w *walker) request(field int, body []byte, guard Guard, depth int) {
 		w.ok = false
 		return
 	}
-	w.op = Op{Verb: Verb(field), Guard: guard, Branch: w.branch}
-	isPut := w.op.Verb == Put
+	op := Op{Verb: Verb(field), Guard: guard, Branch: w.branch}
+	isPut := op.Verb == Put
 	c := wire.Fields(body)
 	for c.Next() {
 		switch {
 		case c.Num == 1:
-			w.op.Key = c.Bytes
+			op.Key = c.Bytes
 		case c.Num == 2 && isPut:
-			w.op.Value = c.Bytes
+			op.Value = c.Bytes
 		case c.Num == 2:
-			w.op.End = c.Bytes
+			op.End = c.Bytes
 		case c.Num == 3 && isPut:
-			w.op.Lease = int64(c.Int)
+			op.Lease = int64(c.Int)
 		case c.Num == 5 && isPut:
-			w.op.KeepsValue = c.Int != 0
+			op.KeepsValue = c.Int != 0
 		case c.Num == 6 && isPut:
-			w.op.KeepsLease = c.Int != 0
+			op.KeepsLease = c.Int != 0
 		}
 	}
 	w.ok = w.ok && c.OK()
-	w.visit(&w.op)
+	w.visit(op)
 }
 
 func (w *walker) txn(body []byte, guard Guard, depth int) {
@@ -154,7 +154,7 @@ func (w *walker) txn(body []byte, guard Guard, depth int) {
 
 func (w *walker) compare(body []byte) Guard {
 	const greater, less, valueTarget = 1, 2, 3
-	w.op = Op{Verb: Compare}
+	op := Op{Verb: Compare}
 	var result, modified uint64
 	c := wire.Fields(body)
 	for c.Next() {
@@ -162,19 +162,19 @@ func (w *walker) compare(body []byte) Guard {
 		case 1:
 			result = c.Int
 		case 2:
-			w.op.ComparesValue = c.Int == valueTarget
+			op.ComparesValue = c.Int == valueTarget
 		case 3:
-			w.op.Key = c.Bytes
+			op.Key = c.Bytes
 		case 6:
 			modified = c.Int
 		case 7:
-			w.op.Value = c.Bytes
+			op.Value = c.Bytes
 		case 64:
-			w.op.End = c.Bytes
+			op.End = c.Bytes
 		}
 	}
-	w.op.ComparesOrder, w.ok = result == greater || result == less, w.ok && c.OK()
-	w.visit(&w.op)
+	op.ComparesOrder, w.ok = result == greater || result == less, w.ok && c.OK()
+	w.visit(op)
 	if result == 0 && modified > 0 {
 		return IfUnchanged
 	}
@@ -182,16 +182,16 @@ func (w *walker) compare(body []byte) Guard {
 }
 
 func (w *walker) lease(verb Verb, body []byte) {
-	w.op = Op{Verb: verb}
+	op := Op{Verb: verb}
 	for c := wire.Fields(body); c.Next(); {
 		switch {
 		case c.Num == 1 && verb == Grant:
-			w.op.TTL = int64(c.Int)
+			op.TTL = int64(c.Int)
 		case c.Num == 1, c.Num == 2 && verb == Grant:
-			w.op.Lease = int64(c.Int)
+			op.Lease = int64(c.Int)
 		}
 	}
-	w.visit(&w.op)
+	w.visit(op)
 }
 
 // Span is a key, or a range of keys as etcd's API writes it: an End of "\x00"

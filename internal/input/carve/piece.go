@@ -97,7 +97,7 @@ func (p *piece) seeRequest(content payload, puts *table) {
 		}
 		p.lastRequests[by] = id
 	}
-	request.Ops(&entry, func(op *request.Op) {
+	request.Ops(&entry, func(op request.Op) {
 		if op.Verb != request.Put {
 			return
 		}

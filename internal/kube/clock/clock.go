@@ -69,7 +69,7 @@ func (c *Clock) see(key, value []byte) {
 // See takes in the next entry, and returns its time.
 func (c *Clock) See(e *wal.Entry) Time {
 	c.started = max(c.started, startOf(request.HeaderOf(e).ID))
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		if op.Verb == request.Put {
 			c.see(op.Key, op.Value)
 		}

@@ -50,7 +50,7 @@ func (r *Readings) VisitEntry(e *wal.Entry) {
 	r.last = max(r.last, position)
 	precondition, hasPrecondition := request.PreconditionOf(e)
 	creates := hasPrecondition && precondition.Revision == 0
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		if op.Verb == request.Put {
 			r.add(position, op.Key, op.Value, !creates)
 		}

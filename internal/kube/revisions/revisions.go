@@ -103,7 +103,7 @@ func PreconditionOf(e *wal.Entry) (request.Precondition, bool) {
 		return p, false
 	}
 	writes := 0
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		if op.Verb == request.Put || op.Verb == request.Delete {
 			writes++
 			ok = ok && len(op.End) == 0 && bytes.Equal(op.Key, p.Key)
@@ -150,7 +150,7 @@ func (c *Counter) expect(p request.Precondition, mayRefuse bool) outcome {
 // visitOps notes an entry's puts, and returns what its form alone says of it.
 func (c *Counter) visitOps(e *wal.Entry, mayRefuse bool) outcome {
 	var changes, alwaysPuts bool
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		changes = changes || op.Verb == request.Put || op.Verb == request.Delete || op.Verb == request.Revoke
 		if op.Verb != request.Put {
 			return

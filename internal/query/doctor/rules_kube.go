@@ -117,7 +117,7 @@ func (k *kubeScan) deletionsInLog(ctx context.Context, view *session.View) ([]ca
 	var finder cascade.Finder
 	entries := view.Log.Between(view.Log.Since(view.End), view.End)
 	err := entries(ctx, wal.Kinds(wal.Put, wal.DeleteRange, wal.Txn), func(e *wal.Entry) error {
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			switch {
 			case op.Verb == request.Put:
 				finder.Visit(op.Key, int64(e.Index), k.openRoot(op.Key, op.Value), false)

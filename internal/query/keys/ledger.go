@@ -67,7 +67,7 @@ func (l *ledger) note(c *Change) {
 func (l *ledger) follow(e *wal.Entry) {
 	l.journal.Add(e)
 	if e.Kind() == wal.LeaseRevoke {
-		request.Ops(e, func(op *request.Op) { delete(l.leased, Lease(op.Lease)) })
+		request.Ops(e, func(op request.Op) { delete(l.leased, Lease(op.Lease)) })
 	}
 }
 
@@ -80,7 +80,7 @@ func (l *ledger) mayBeRefused(e *wal.Entry) bool {
 		return true
 	}
 	mayLackSomething := false
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		mayLackLease := op.Lease != 0 && !l.journal.ShowsLease(op.Lease, e.Index)
 		needsKey := op.KeepsValue || op.KeepsLease
 		if op.Verb == request.Put && (mayLackLease || needsKey) {
@@ -111,7 +111,7 @@ func (l *ledger) rulesOut(e *wal.Entry) bool {
 }
 
 // targets returns the selected keys that an operation would change.
-func (l *ledger) targets(op *request.Op) (keys []Name) {
+func (l *ledger) targets(op request.Op) (keys []Name) {
 	switch {
 	case op.Verb == request.Revoke:
 		seen := map[Name]bool{}

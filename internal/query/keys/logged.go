@@ -110,7 +110,7 @@ func (l *logReader) explain(made []*Change, e *wal.Entry, about Change, inferred
 		c.Index, c.Term, c.IndexInferred, c.Uncommitted = e.Index, e.Term, inferred, about.Uncommitted
 		c.User, c.Time, c.expects = about.User, about.Time, about.expects
 		if c.Op == Gone {
-			request.Ops(e, func(op *request.Op) {
+			request.Ops(e, func(op request.Op) {
 				if op.Verb == request.Revoke || op.Verb == request.Delete && c.Op != Delete && op.Covers([]byte(c.Key)) {
 					c.Op, c.Lease = causeOf(op), Lease(op.Lease)
 				}
@@ -120,7 +120,7 @@ func (l *logReader) explain(made []*Change, e *wal.Entry, about Change, inferred
 	}
 }
 
-func causeOf(op *request.Op) Op {
+func causeOf(op request.Op) Op {
 	switch {
 	case op.Verb == request.Revoke:
 		return LeaseEnd
@@ -137,7 +137,7 @@ func (l *logReader) addRequests(e *wal.Entry, about Change, made []*Change) {
 	_, judged := request.PreconditionOf(e)
 	succeeded := about.RevisionInferred
 	mayBeRefused, nth := !succeeded && l.ledger.mayBeRefused(e), 0
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		nth++
 		for _, key := range l.ledger.targets(op) {
 			if slices.ContainsFunc(made, func(c *Change) bool { return c.Key == key }) {

@@ -139,7 +139,7 @@ func (p *Past) noteUnnamed(ctx context.Context, selection Selection, lastEntry u
 	entries := 0
 	err := t.Log.Between(t.Log.Since(t.Base.Index), t.Base.Index)(ctx, request.KeyWrites|wal.Kinds(wal.LeaseGrant), func(e *wal.Entry) error {
 		hidesKeys := false
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			switch {
 			case op.Verb == request.Grant:
 				granted[op.Lease] = true

@@ -85,7 +85,7 @@ func (s *shelf) Value(ctx context.Context, at Place) (value []byte, err error) {
 	}
 	err = s.timeline.Log.Between(at.entry-1, at.entry)(ctx, wal.AllKinds, func(e *wal.Entry) error {
 		nth := 0
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			if nth++; nth == at.nth {
 				value = bytes.Clone(op.Value)
 			}

@@ -133,7 +133,7 @@ func (p *past) isStoreEnough(ctx context.Context, root cascade.Root, stored []ca
 	}
 	var logged cascade.Finder
 	err := p.view.Log.Between(0, p.view.End)(ctx, request.KeyWrites, func(e *wal.Entry) error {
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			if found, _ := cascade.RootOf(op.Key); found == root && (op.Verb == request.Put || op.Verb == request.Delete) {
 				logged.Visit(op.Key, int64(e.Index), p.decrypt.Plain(op.Key, op.Value), op.Verb == request.Delete)
 			}

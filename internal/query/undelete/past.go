@@ -169,7 +169,7 @@ func (p *past) readRequests(ctx context.Context, selection keys.Selection) error
 			changes[0].follows = precondition.Revision
 			changes[0].isCreation = precondition.Revision == 0
 		}
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			if op.Verb == request.Delete && len(op.End) > 0 && selection.Overlaps(request.Span{Key: op.Key, End: op.End}) {
 				p.rangeDeletions = append(p.rangeDeletions, e.Index)
 			}

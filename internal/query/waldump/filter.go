@@ -36,7 +36,7 @@ func (m *matcher) toRead() (first uint64, kinds wal.KindSet) {
 func (m *matcher) matches(e *wal.Entry) bool {
 	touches := m.Keys == nil
 	if !touches {
-		request.Ops(e, func(op *request.Op) {
+		request.Ops(e, func(op request.Op) {
 			if op.Verb == request.Revoke {
 				touches = m.leases[op.Lease]
 			} else if len(op.Key) > 0 && m.Keys.Overlaps(request.Span{Key: op.Key, End: op.End}) {

@@ -131,7 +131,7 @@ func (s *summer) entry(e *wal.Entry, size int64) {
 	s.name = append(s.name[:0], e.Kind().String()...)
 	s.types.add(s.name, size)
 	counted := false
-	request.Ops(e, func(op *request.Op) {
+	request.Ops(e, func(op request.Op) {
 		if !counted && len(op.Key) > 0 && (op.Verb == request.Put || op.Verb == request.Delete) {
 			s.name, counted = s.grouping(s.name[:0], op.Key), true
 			s.prefixes.add(s.name, size)
