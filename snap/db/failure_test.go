@@ -7,9 +7,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/etcdrescue/etcdrescue/fixtures"
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -73,6 +76,52 @@ func TestAPanicDuringAScanIsAnError(t *testing.T) {
 		if _, err := tree.Scan(t.Context(), ignore); !errors.Is(err, cause) {
 			t.Errorf("a panic in read %d: %v", nth, err)
 		}
+	}
+}
+
+// testing.T.Fatal ends its goroutine in this way.
+func TestAVisitThatEndsItsGoroutineIsAnError(t *testing.T) {
+	t.Parallel()
+	tree := scanFile(t, write(t, 512, 3000, small)).tree
+	visits := 0
+	_, err := tree.Scan(t.Context(), func(*db.Record) error {
+		visits++
+		if visits == 100 {
+			runtime.Goexit()
+		}
+		return nil
+	})
+	if err == nil || visits != 100 {
+		t.Errorf("%d visits, and the result is %v", visits, err)
+	}
+}
+
+// slowNowAndThen holds up some reads, so that later batches are ready before earlier ones.
+type slowNowAndThen struct {
+	io.ReaderAt
+	reads atomic.Int64
+}
+
+func (s *slowNowAndThen) ReadAt(p []byte, offset int64) (int, error) {
+	if s.reads.Add(1)%5 == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	return s.ReaderAt.ReadAt(p, offset)
+}
+
+func TestRecordsComeInOrderWhenReadsDoNot(t *testing.T) {
+	t.Parallel()
+	const first, last = 2, 3000
+	content := fixtures.Read(t, write(t, 512, last, small))
+	file := db.Open(&slowNowAndThen{ReaderAt: bytes.NewReader(content)}, int64(len(content)))
+	var visited []int64
+	check, err := file.Tree(file.Commits[0]).Scan(t.Context(), func(r *db.Record) error {
+		visited = append(visited, r.Main)
+		return nil
+	})
+	fixtures.Check(t, err)
+	if len(visited) != last-first+1 || !slices.IsSorted(visited) || len(check.Damage) > 0 {
+		t.Errorf("%d records, sorted: %t, damage: %+v", len(visited), slices.IsSorted(visited), check.Damage)
 	}
 }
 
