@@ -3,6 +3,8 @@ package session
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -127,6 +129,10 @@ func isBounded(log *wal.Log, d wal.Damage) bool {
 
 // isBesideWAL reports whether a lone db file was named from inside a data dir.
 func isBesideWAL(s *evidence.Source) bool {
-	found, _ := filepath.Glob(filepath.Join(filepath.Dir(s.File), "..", "wal", "*.wal")) // a bad pattern finds nothing
-	return s.Kind == source.Backup && filepath.Base(filepath.Dir(s.File)) == "snap" && len(found) > 0
+	snapDir := filepath.Dir(s.File)
+	if s.Kind != source.Backup || filepath.Base(snapDir) != "snap" {
+		return false
+	}
+	entries, _ := os.ReadDir(filepath.Join(snapDir, "..", "wal")) // most have no such folder
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return filepath.Ext(e.Name()) == ".wal" })
 }
