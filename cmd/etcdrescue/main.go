@@ -31,7 +31,7 @@ var errFound = errors.New("found a problem")
 
 func main() {
 	followMemoryCap()
-	collectSoonerOnceLarge()
+	paceCollections()
 	// A closed pipe must be an error and not a death, or scratch data would stay behind.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
