@@ -15,7 +15,7 @@ import (
 // A worker that has read a batch leaves it in ready. If it is the next one, the worker
 // delivers it, and all that are ready behind it. Otherwise the worker goes on to read
 // another. So no worker sleeps until its turn, which would cost a thread's wake-up for
-// each batch: about a sixth of the scan's time on two cores.
+// each batch.
 //
 // A worker takes its buffer before its batch. So the next batch always has a buffer,
 // and later batches cannot starve it.

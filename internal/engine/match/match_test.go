@@ -8,6 +8,7 @@ import (
 )
 
 func TestAlignPairsEachRecordWithItsEntry(t *testing.T) {
+	long := "=" + strings.Repeat("v", 2000)
 	for _, test := range []struct {
 		name, log, db string
 		upTo          uint64
@@ -21,6 +22,7 @@ func TestAlignPairsEachRecordWithItsEntry(t *testing.T) {
 		{"the latest copy, after a compaction", "a=1 a=1 b=1", "3:a=1 4:b=1", 3, []uint64{2, 3}},
 		{"nothing past the db's index", "a=1 a=1 b=1", "2:a=1", 1, []uint64{1}},
 		{"a changed value", "a=1 b=1 c=1", "2:a=1 3:b=9 4:c=1", 3, []uint64{1, 0, 3}},
+		{"a changed byte in a long value", "a" + long + "1 b" + long + "1", "2:a" + long + "1 3:b" + long + "9", 2, []uint64{1, 0}},
 		{"a changed lease", "a=1#7", "2:a=1#8", 1, []uint64{0}},
 		{"the order holds", "a=1 b=1", "2:b=1 3:a=1", 2, []uint64{0, 1}},
 		{"a revision is of one entry", "a=1,b=1 9?b=1", "2:a=1 2:b=1", 2, []uint64{1, 1}},

@@ -3,6 +3,7 @@ package match
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 )
@@ -20,6 +21,8 @@ type Survivors struct {
 	keys    map[uint64]threat
 	ranges  request.KeySet
 	revoked map[int64]bool
+	// threatened is the keys of keys. Unlike the map, it stays in the CPU's cache.
+	threatened store.Bloom
 	// hasLeasedKeys means that some record is current only for its lease, which its key may lose again.
 	hasLeasedKeys bool
 }
@@ -73,13 +76,20 @@ func (w *Writes) Survivors(upTo uint64) *Survivors {
 			s.keys[w.Puts[i].Key] = anyRecord
 		}
 	}
+	s.threatened = store.NewBloom(len(s.keys))
+	for key := range s.keys {
+		s.threatened.Add(key)
+	}
 	return s
 }
 
 // Visit takes the db's next record. Most keys are under no threat, and cost one lookup.
 func (s *Survivors) Visit(r *db.Record) {
 	key := KeyHash(r.Key)
-	danger := s.keys[key]
+	danger := noRecord
+	if s.threatened.MayHave(key) {
+		danger = s.keys[key]
+	}
 	if s.ranges.Has(r.Key) {
 		danger = anyRecord
 	}
