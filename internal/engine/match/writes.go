@@ -12,12 +12,12 @@ package match
 
 import (
 	"context"
-	"hash/crc32"
 	"hash/maphash"
 	"sort"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
-	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/journal"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/snap/db"
@@ -40,16 +40,9 @@ func contentOf(key, value []byte, lease int64) Content {
 	return Content{KeyHash(key), lease, valueSum(value), uint32(len(value))}
 }
 
-// valueSum picks the CRC that Go computes faster for the size. Equal values have equal
-// sizes, so they get the same one. With AVX-512, IEEE is twice as fast on most of
-// Kubernetes' objects, and Castagnoli is on a short value.
-func valueSum(value []byte) uint32 {
-	const longValue = 1024 // from here on, Go uses AVX-512
-	if len(value) >= longValue {
-		return crc32.ChecksumIEEE(value)
-	}
-	return store.Sum(value)
-}
+// valueSum stands for a value. Every value of the log is summed, and its copy in the
+// db too. On Kubernetes' objects, XXH3 does that in less than half the time of a CRC.
+func valueSum(value []byte) uint32 { return uint32(xxh3.Hash(value)) }
 
 // ContentOf returns the content of a record.
 func ContentOf(r *db.Record) Content { return contentOf(r.Key, r.Value, r.Lease) }
