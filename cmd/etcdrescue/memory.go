@@ -47,12 +47,12 @@ func paceCollections() {
 	runtime.AddCleanup(new(*byte), func(struct{}) { paceCollections() }, struct{}{})
 }
 
-// growthPercent lets a heap grow by 16 MiB or by a quarter, whichever is more. Go's default
+// growthPercent lets a heap grow by 12 MiB or by a quarter, whichever is more. Go's default
 // is to double it. That collects a small heap many times for nothing. It also wastes much on
 // a large one, which is mostly tables without pointers, such as salvage's, and cheap to collect.
 func growthPercent(liveBytes uint64) int {
 	const (
-		leastGrowth  = 16 << 20
+		leastGrowth  = 12 << 20
 		leastPercent = 25
 		smallestHeap = 4 << 20 // Go applies the percentage to at least this much
 	)

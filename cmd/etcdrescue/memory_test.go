@@ -2,11 +2,11 @@ package main
 
 import "testing"
 
-func TestTheHeapGrowsBy16MiBOrAQuarter(t *testing.T) {
+func TestTheHeapGrowsBy12MiBOrAQuarter(t *testing.T) {
 	for _, test := range []struct {
 		liveMiB uint64
 		percent int
-	}{{0, 400}, {4, 400}, {16, 100}, {32, 50}, {64, 25}, {4096, 25}} {
+	}{{0, 300}, {4, 300}, {12, 100}, {24, 50}, {48, 25}, {4096, 25}} {
 		if got := growthPercent(test.liveMiB << 20); got != test.percent {
 			t.Errorf("%d MiB in use: %d%%, want %d%%", test.liveMiB, got, test.percent)
 		}
