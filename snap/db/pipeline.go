@@ -90,12 +90,12 @@ func (p *pipeline) work() error {
 		select {
 		case buf = <-p.free:
 		case <-p.ctx.Done():
-			return nil
+			return context.Cause(p.ctx)
 		}
 		b, more := <-p.batches
 		if !more || p.ctx.Err() != nil {
 			p.free <- buf
-			return nil
+			return context.Cause(p.ctx) // nil if the batches have merely run out
 		}
 		buf.fill(p.scan.tree, b)
 		if err := p.scan.tree.File.Err(); err != nil {
