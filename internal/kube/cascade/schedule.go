@@ -10,7 +10,7 @@ import (
 // Schedule is an order of writes that running controllers do not undo.
 //
 // Controllers watch each resource apart, so they see even one transaction in any
-// order. Four rules follow from what they do then.
+// order. Five rules follow from what they do then.
 //
 //  1. An owner is written before its dependents or with them. The garbage collector
 //     asks the API server before it believes that an owner is gone.
@@ -22,6 +22,9 @@ import (
 //     last: until it exists, the API server refuses to create or update anything in it.
 //  4. Where the namespace exists already, such a ReplicaSet is written together with
 //     its Pods, and gets its own owner references back at the end.
+//  5. A Deployment that does not see its ReplicaSet yet makes a spare one, unless the
+//     names happen to clash. So rule 4 takes all its ReplicaSets, and it comes a stage
+//     later. It cannot wait if its own owner comes back, whose operator would make it anew.
 //
 // A CRD comes a stage before its objects, since the API server must serve them
 // before the collector asks. A Service goes with its IPAddress, and a volume after
@@ -66,6 +69,7 @@ type scheduler struct {
 	outcomes      Outcomes
 	hasDependents map[*Object]bool
 	detached      map[*Object]bool
+	waitsForSets  map[*Object]bool // the Deployments of rule 5
 	slots         map[*Object]slot
 	// readableUntil is the first stage in which an object with unknown owners is safe.
 	readableUntil int
@@ -73,7 +77,14 @@ type scheduler struct {
 
 // Schedule orders the writes of the Absent objects.
 func (s *Set) Schedule(outcomes Outcomes) Schedule {
-	p := &scheduler{Set: s, outcomes: outcomes, hasDependents: map[*Object]bool{}, detached: map[*Object]bool{}, slots: map[*Object]slot{}}
+	p := &scheduler{
+		Set:           s,
+		outcomes:      outcomes,
+		hasDependents: map[*Object]bool{},
+		detached:      map[*Object]bool{},
+		waitsForSets:  map[*Object]bool{},
+		slots:         map[*Object]slot{},
+	}
 	var absent []*Object
 	for _, o := range s.Objects {
 		for _, owner := range s.owners(o) {
@@ -85,11 +96,13 @@ func (s *Set) Schedule(outcomes Outcomes) Schedule {
 	}
 	for _, o := range s.Objects {
 		if p.mustDetach(o) {
-			p.detached[o] = true
+			p.detach(o)
 		}
 	}
 	for _, o := range absent {
-		mayOwn := o.isCustom || slices.Contains(eagerResources, o.resource)
+		// Pods need their Secrets, so those do not wait with a Deployment. It seldom owns one,
+		// and what the collector takes is written once more.
+		mayOwn := (o.isCustom || slices.Contains(eagerResources, o.resource)) && !p.waitsForSets[o]
 		if mayOwn && !o.isUnreadable() && p.slotOf(o).stage < namespaceStage {
 			p.readableUntil = max(p.readableUntil, p.stageOfDependents(o))
 		}
@@ -120,7 +133,19 @@ func (p *scheduler) mustDetach(o *Object) bool {
 	}
 	isFrozen := slices.ContainsFunc(o.containers, func(namespace *Object) bool { return p.outcomes[namespace] == Absent })
 	returns := func(o *Object) bool { return p.outcomes[o] == Absent || p.outcomes[o] == Exists }
-	return returns(o) && !isFrozen && p.hasDependents[o] && slices.ContainsFunc(p.owners(o), returns)
+	needsHeadStart := p.hasDependents[o] || o.resource == "replicasets"
+	return returns(o) && !isFrozen && needsHeadStart && slices.ContainsFunc(p.owners(o), returns)
+}
+
+// detach applies rule 4 to o, and rule 5 to its owner.
+func (p *scheduler) detach(o *Object) {
+	p.detached[o] = true
+	isAbsent := func(o *Object) bool { return p.outcomes[o] == Absent }
+	for _, owner := range p.owners(o) {
+		if owner.resource == "deployments" && !slices.ContainsFunc(p.owners(owner), isAbsent) {
+			p.waitsForSets[owner] = true
+		}
+	}
 }
 
 // stageOfDependents applies rule 2.
@@ -144,6 +169,8 @@ func (p *scheduler) slotOf(o *Object) slot {
 		best.stage = p.readableUntil + 1
 	case o.isUnreadable():
 		best.stage = p.readableUntil
+	case p.waitsForSets[o]: // its ReplicaSets follow nothing, so they are in stage 0
+		best.stage = 1
 	}
 	p.slots[o] = best // owner references can form a cycle
 	follow := func(leader *Object, stage int) {
@@ -180,7 +207,7 @@ func (p *scheduler) slotOf(o *Object) slot {
 // owner. A StatefulSet that misses a claim makes an empty one.
 func (p *scheduler) stageOfDetached(o *Object) (stage int) {
 	for _, owner := range p.owners(o) {
-		if p.outcomes[owner] == Absent {
+		if p.outcomes[owner] == Absent && !p.waitsForSets[owner] {
 			stage = max(stage, p.stageOfDependents(owner))
 		}
 	}

@@ -207,6 +207,23 @@ secrets`
 	}
 }
 
+func TestADeploymentInALiveNamespaceWaitsForItsReplicaSets(t *testing.T) {
+	w := &world{}
+	w.add("configmaps/shop/settings", 11, plain("settings"))
+	w.add("deployments/shop/d", 12, plain("deployment"))
+	w.add("replicasets/shop/r", 13, plain("set", "deployment"))
+	w.add("pods/shop/p", 14, plain("pod", "set"))
+	w.add("replicasets/shop/scaled-down", 15, plain("old", "deployment"))
+	w.add("configmaps/shop/of-d", 16, plain("of-d", "deployment"))
+	w.add("secrets/shop/password", 17, []byte("k8s:enc:aesgcm:v1:key:1"))
+	const want = `configmaps | secrets | replicasets* pods | replicasets*
+deployments configmaps`
+	set := All(w.known)
+	if got := render(set.Schedule(set.Decide(Present{}))); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
 func TestACycleOfOwnersEnds(t *testing.T) {
 	w := &world{}
 	namespace := w.add("namespaces/shop", 10, plain("shop"))
