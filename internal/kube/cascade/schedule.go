@@ -90,7 +90,7 @@ func (s *Set) Schedule(outcomes Outcomes) Schedule {
 		for _, owner := range s.owners(o) {
 			p.hasDependents[owner] = true
 		}
-		if outcomes[o] == Absent {
+		if p.isAbsent(o) {
 			absent = append(absent, o)
 		}
 	}
@@ -119,6 +119,10 @@ func (s *Set) Schedule(outcomes Outcomes) Schedule {
 	return schedule
 }
 
+func (p *scheduler) isAbsent(o *Object) bool {
+	return p.outcomes[o] == Absent
+}
+
 // isOwned reports whether an owner of o has been deleted, and so is on the collector's list.
 func (p *scheduler) isOwned(o *Object) bool {
 	return slices.ContainsFunc(p.owners(o), func(owner *Object) bool { return p.members[owner] })
@@ -131,8 +135,8 @@ func (p *scheduler) mustDetach(o *Object) bool {
 	if !o.isProtobuf || !slices.Contains(eagerResources, o.resource) {
 		return false
 	}
-	isFrozen := slices.ContainsFunc(o.containers, func(namespace *Object) bool { return p.outcomes[namespace] == Absent })
-	returns := func(o *Object) bool { return p.outcomes[o] == Absent || p.outcomes[o] == Exists }
+	isFrozen := slices.ContainsFunc(o.containers, p.isAbsent)
+	returns := func(o *Object) bool { return p.isAbsent(o) || p.outcomes[o] == Exists }
 	needsHeadStart := p.hasDependents[o] || o.resource == "replicasets"
 	return returns(o) && !isFrozen && needsHeadStart && slices.ContainsFunc(p.owners(o), returns)
 }
@@ -140,9 +144,8 @@ func (p *scheduler) mustDetach(o *Object) bool {
 // detach applies rule 4 to o, and rule 5 to its owner.
 func (p *scheduler) detach(o *Object) {
 	p.detached[o] = true
-	isAbsent := func(o *Object) bool { return p.outcomes[o] == Absent }
 	for _, owner := range p.owners(o) {
-		if owner.resource == "deployments" && !slices.ContainsFunc(p.owners(owner), isAbsent) {
+		if owner.resource == "deployments" && !slices.ContainsFunc(p.owners(owner), p.isAbsent) {
 			p.waitsForSets[owner] = true
 		}
 	}
@@ -184,16 +187,16 @@ func (p *scheduler) slotOf(o *Object) slot {
 		}
 	}
 	for _, container := range o.containers {
-		if container.isCustom && p.outcomes[container] == Absent {
+		if container.isCustom && p.isAbsent(container) {
 			follow(container, p.slotOf(container).stage+1)
 		}
 	}
 	for _, owner := range p.owners(o) {
-		if p.outcomes[owner] == Absent && !p.detached[o] {
+		if p.isAbsent(owner) && !p.detached[o] {
 			follow(owner, p.stageOfDependents(owner))
 		}
 	}
-	if served := p.byID[o.serves]; p.outcomes[served] == Absent {
+	if served := p.byID[o.serves]; p.isAbsent(served) {
 		follow(served, p.slotOf(served).stage)
 	}
 	if p.detached[o] {
@@ -207,7 +210,7 @@ func (p *scheduler) slotOf(o *Object) slot {
 // owner. A StatefulSet that misses a claim makes an empty one.
 func (p *scheduler) stageOfDetached(o *Object) (stage int) {
 	for _, owner := range p.owners(o) {
-		if p.outcomes[owner] == Absent && !p.waitsForSets[owner] {
+		if p.isAbsent(owner) && !p.waitsForSets[owner] {
 			stage = max(stage, p.stageOfDependents(owner))
 		}
 	}
