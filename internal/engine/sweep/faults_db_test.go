@@ -167,6 +167,17 @@ var guardedFaults = []fault{
 	}},
 	{name: "a lost user that the log holds", damage: func(t *testing.T, sc *staged) { sc.layout(t).Buckets[db.UsersBucket].Zero(t) }},
 	{name: "carving beside deleted keys", base: salvaged, damage: inOldDB(func(t *testing.T, l *fixtures.Layout) {
+		leaveFreedCopy(t, l, l.Buckets[db.KeyBucket])
 		l.Buckets[db.KeyBucket].Zero(t)
 	})},
+}
+
+// leaveFreedCopy puts a copy of a page after the last one, as an earlier commit might have.
+// Only an earlier top page proves where a compacted bucket starts, and whether etcd has left
+// one depends on when it committed.
+func leaveFreedCopy(t *testing.T, l *fixtures.Layout, page fixtures.Place) {
+	end := l.Used.End()
+	content := page.Bytes(t)
+	binary.LittleEndian.PutUint64(content, uint64(end.Offset/l.PageSize))
+	end.Write(t, content)
 }
