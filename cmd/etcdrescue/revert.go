@@ -130,10 +130,13 @@ func (a *app) revert(c *cobra.Command, view *session.View, query revert.Query, f
 		a.note(fmt.Sprintf("the window holds both the creation and the deletion of %s. To get those back, begin it between the two: %s",
 			text.Count(len(reversal.Fleeting), "object"), text.List(keyTexts(reversal.Fleeting), 3)))
 	}
+	if len(reversal.Routine) > 0 {
+		a.note("these programs look like controllers, so their objects are left alone: " + revert.ListTallies(reversal.Routine) + ". --field-manager takes their writes")
+	}
 	reversal.Set.Overwrites = f.overwrites
 	gaps := slices.Concat(sourceGaps(reversal), f.gaps(), shorten(reversal.Missing()))
 	if len(reversal.Set.Objects) == 0 {
-		return a.sayNothingToRevert(reversal, gaps)
+		return a.sayNothingToRevert(gaps)
 	}
 	a.remindOfGitOps(reversal.Managers)
 	work := livecluster.Restoration{Set: reversal.Set, Value: reversal.Value, APIServer: f.encryption.apiServer(reversal.Set.Reader.Prefixes)}
@@ -161,12 +164,8 @@ func (a *app) previewRevert(ctx context.Context, report *revert.Report, work liv
 }
 
 // sayNothingToRevert fails, since the user has expected an accident there.
-func (a *app) sayNothingToRevert(r *revert.Reversal, gaps []string) error {
-	message := "the sources show no change by a person in that selection"
-	if r.Routine > 0 {
-		message += fmt.Sprintf(". Only controllers wrote %s", text.Count(r.Routine, "object"))
-	}
-	message += ". Without --from-time and --from-revision, revert lists what it sees"
+func (a *app) sayNothingToRevert(gaps []string) error {
+	const message = "the sources show no change by a person in that selection. Without --from-time and --from-revision, revert lists what it sees"
 	if len(gaps) == 0 {
 		return errors.New(message)
 	}

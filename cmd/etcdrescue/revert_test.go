@@ -344,3 +344,77 @@ func TestTheFirstUndoFormatIsRead(t *testing.T) {
 		execute(t, "revert", "--undo", path).says(says)
 	}
 }
+
+func TestNothingIsWrittenWhereItsNamespaceOrCRDIsGone(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const crd = "apiextensions.k8s.io/customresourcedefinitions/widgets.example.com"
+	orphans := []string{"configmaps/shop/settings", "example.com/widgets/blog/w"}
+	for _, key := range append([]string{"namespaces/kube-system", "namespaces/shop", "namespaces/blog", crd}, orphans...) {
+		s.create(key, key)
+	}
+	made := during(s.Server, func() { s.create("secrets/shop/new", "new") })
+	undoFile := decodeJSON[revertReport](writeTo(t, s.Server, made...).exits(exitDone)).UndoFile
+	s.mark("namespaces/shop", "namespaces/shop", 1)
+	s.mark(crd, crd, 1)
+	middle := during(s.Server, func() { s.remove(orphans...) })
+	s.remove("namespaces/shop", crd)
+	revision := revisionOf(s.Server)
+
+	expectOutcomes(writeTo(t, s.Server, middle...).exits(exitFound), map[string]string{orphans[0]: "namespace-gone", orphans[1]: "crd-gone"})
+	expectOutcomes(writeTo(t, s.Server, "--undo", undoFile, "-w", "json").exits(exitFound), map[string]string{"secrets/shop/new": "namespace-gone"})
+	for _, key := range orphans {
+		undeleteInto(t, s.Server, s.Dir, "--live", s.root+key).exits(exitFound).says("is gone", "Put back 0 of 1")
+	}
+	if revisionOf(s.Server) != revision {
+		t.Error("an orphan was written")
+	}
+}
+
+func TestUndeleteSaysThatARemadeClaimLacksItsVolume(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const claim = "persistentvolumeclaims/shop/data"
+	setPhase := func(phase string) {
+		s.put("persistentvolumes/disk", object("disk", "kubectl", 1, "",
+			`,"spec":{"claimRef":{"namespace":"shop","name":"data","uid":"old"},"persistentVolumeReclaimPolicy":"Retain"},"status":{"phase":"`+phase+`"}`))
+	}
+	s.create("namespaces/shop", "first")
+	s.create(claim, "old")
+	setPhase("Bound")
+	args := during(s.Server, func() {
+		s.mark("namespaces/shop", "first", 2)
+		s.remove(claim, "namespaces/shop")
+		setPhase("Released")
+		s.create("namespaces/shop", "second")
+		s.create(claim, "new")
+	})
+	undeleteInto(t, s.Server, s.Dir, "--live", "--namespace", "shop").exits(exitFound).says("the volume disk stays Released", "etcdrescue revert")
+	expectOutcomes(writeTo(t, s.Server, args...).exits(exitDone), map[string]string{"namespaces/shop": "replaced", claim: "replaced"})
+}
+
+func TestRevertLeavesTheRoutineOfUnknownProgramsUnlessTheyAreNamed(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const owned, password = `,"ownerReferences":[{"uid":"database","controller":true}]`, "secrets/shop/password"
+	runBuilds := func(from, to int) {
+		for i := from; i < to; i++ {
+			s.put(fmt.Sprint("pods/shop/build-", i), object(fmt.Sprint(i), "runner", 1, "", ""))
+			s.remove(fmt.Sprint("pods/shop/build-", i-1))
+		}
+	}
+	s.create("namespaces/shop", "shop")
+	s.put("pods/shop/cache", object("cache", "runner", 1, "", ""))
+	s.put(password, object("password", "operator", 1, owned, `,"data":{"a":"old"}`))
+	runBuilds(0, 12)
+	args := append([]string{"revert"}, during(s.Server, func() {
+		runBuilds(12, 14)
+		s.remove("pods/shop/cache")
+		s.put(password, object("password", "operator", 2, owned, `,"data":{"a":"new"}`))
+	})...)
+
+	expectOutcomes(execute(t, args...).exits(exitDone).says("runner (3), operator (1)"), map[string]string{"pods/shop/cache": "absent"})
+	expectOutcomes(execute(t, append(args, "--field-manager", "operator")...).exits(exitDone), map[string]string{password: "altered"})
+	expectOutcomes(execute(t, append(args, "--field-manager", "runner")...).exits(exitDone),
+		map[string]string{"pods/shop/cache": "absent", "pods/shop/build-11": "absent", "pods/shop/build-13": "surplus"})
+}

@@ -62,6 +62,10 @@ func (a *app) writeRevert(c *cobra.Command, work livecluster.Restoration, descri
 	if anchor, _ := work.Set.Anchor(); anchor != "" && slices.ContainsFunc(report.Objects, isBack) {
 		a.note(restartTheCollector)
 	}
+	isRolledBack := func(o revert.Reverted) bool { return o.Resource == "statefulsets" && o.Outcome == cascade.ChangedBack }
+	if slices.ContainsFunc(report.Objects, isRolledBack) {
+		a.note("a StatefulSet does not replace a Pod that is not ready. If one keeps the bad template, delete that Pod")
+	}
 	a.say(conclusion)
 	return cmp.Or(refusalsOf(result), printErr, incomplete)
 }

@@ -230,6 +230,12 @@ func (a *app) putKeysBack(ctx context.Context, found *revert.Found, f *undeleteF
 		return err
 	}
 	gaps := unreadableGaps(func(outcome cascade.Outcome) int { return counts[outcome] })
+	if homeless := counts[cascade.NamespaceGone] + counts[cascade.CRDGone]; homeless > 0 {
+		gaps = append(gaps, "the namespace or the CRD of "+text.Count(homeless, "key")+` is gone. "etcdrescue revert" takes those along`)
+	}
+	if taken := counts[cascade.AddressTaken] + counts[cascade.PortTaken]; taken > 0 {
+		gaps = append(gaps, "another Service has the cluster IP or the node port of "+text.Count(taken, "Service"))
+	}
 	if counts[cascade.DeletedAgain] > 0 {
 		gaps = append(gaps, "a controller has deleted "+text.Count(counts[cascade.DeletedAgain], "key")+" again")
 	}

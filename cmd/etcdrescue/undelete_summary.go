@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
@@ -139,6 +140,7 @@ var volumeWarnings = map[cascade.VolumeFate]string{
 	cascade.Doomed:     "the volume %s was released, and its reclaim policy is Delete. Its disk may be destroyed already. Set the policy to Retain now, and check the disk before you use the claim %s",
 	cascade.Scrubbed:   "the volume %s was released, and its reclaim policy Recycle erases the files. Check them before you use the claim %s",
 	cascade.Removed:    "the volume %s has been deleted since, but its reclaim policy kept the disk. The claim %s stays Lost until you undelete the volume's key",
+	cascade.Stranded:   "the volume %s stays Released, because the claim %s was made again",
 	cascade.Reassigned: "the volume %s belongs to another claim now, so the claim %s cannot bind to it",
 }
 
@@ -164,6 +166,9 @@ func (a *app) explainSummary(accident *revert.Accident, s *revert.Summary) error
 	}
 	if outdated := s.Names(func(o revert.Object) bool { return o.IsOutdated }); len(outdated) > 0 {
 		gaps = append(gaps, fmt.Sprintf("only an older value is left of %s: %s. Name a later backup as a SOURCE too", text.Count(len(outdated), "object"), text.List(outdated, mostNames)))
+	}
+	if slices.ContainsFunc(s.Volumes, func(v cascade.Volume) bool { return v.Fate == cascade.Stranded }) {
+		gaps = append(gaps, `a new claim cannot bind to the old volume. "etcdrescue revert" puts the old claim in its place`)
 	}
 	if count := s.Count(cascade.Dying) + s.Count(cascade.DeletedAgain); count > 0 {
 		gaps = append(gaps, fmt.Sprintf("Kubernetes is still deleting, and that has cost %s. Run this again in a minute", text.Count(count, "object")))

@@ -187,9 +187,10 @@ func (d *decider) isSameAddress(o *Object) bool {
 
 // obstacle returns why an absent object could not stay, or Absent.
 func (d *decider) obstacle(o *Object) Outcome {
+	_, isKubernetes := d.present[o.systemKey()]
 	for _, container := range o.containers {
 		switch {
-		case d.nameWillExist(container):
+		case d.nameWillExist(container), container.isStandIn && !isKubernetes:
 		case container.isCustom:
 			return CRDGone
 		default:

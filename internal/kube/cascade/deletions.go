@@ -43,7 +43,7 @@ func rootAt(p kube.Path) (Root, bool) {
 // A name is empty where there is none.
 func containersOf(p kube.Path) [2]Root {
 	containers := [2]Root{{Namespace, string(p.Namespace)}, {Kind: CRD}}
-	if p.Group != nil {
+	if p.Group != nil && !p.IsCRD() && string(p.Group) != "apiregistration.k8s.io" {
 		containers[1].Name = string(p.AppendResource(nil))
 	}
 	return containers

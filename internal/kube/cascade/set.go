@@ -44,6 +44,8 @@ type Object struct {
 	objectID
 	isCustom   bool
 	containers []*Object
+	// isStandIn marks a namespace or CRD of which only the name is known.
+	isStandIn bool
 }
 
 // Resource returns the resource with its group, or "" for a key that is not Kubernetes'.
@@ -100,10 +102,15 @@ func (r Reader) newSet(known []*Object) *Set {
 		}
 	}
 	for _, o := range known {
-		for _, root := range []Root{{Namespace, o.namespace}, {CRD, o.resource}} {
-			if container := roots[clusterRoot{root, o.cluster}]; container != nil {
-				o.containers = append(o.containers, container)
+		for _, root := range containersOf(o.Path) {
+			if root.Name == "" {
+				continue
 			}
+			id := clusterRoot{root, o.cluster}
+			if roots[id] == nil {
+				roots[id] = standInFor(root, o.Path)
+			}
+			o.containers = append(o.containers, roots[id])
 		}
 		if o.resource == "ipaddresses" && o.Change != Created {
 			service := s.byID[o.serves]
@@ -115,6 +122,17 @@ func (r Reader) newSet(known []*Object) *Set {
 	}
 	return s
 }
+
+// standInFor returns the namespace or the CRD of an object, to be looked up in the cluster.
+func standInFor(root Root, object kube.Path) *Object {
+	if root.Kind == CRD {
+		return &Object{Key: object.CRDKey(), isCustom: true, isStandIn: true}
+	}
+	return &Object{Key: object.Beside("namespaces/" + root.Name), isStandIn: true}
+}
+
+// systemKey is that of the namespace kube-system. Without it, the keys are another program's, and need no namespace.
+func (o *Object) systemKey() string { return o.Path.Beside("namespaces/kube-system") }
 
 func (s *Set) sortedMembers() []*Object {
 	return slices.SortedFunc(maps.Keys(s.members), func(a, b *Object) int { return cmp.Compare(a.Key, b.Key) })

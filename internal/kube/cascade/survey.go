@@ -93,6 +93,9 @@ func (s *Set) Keys() []string {
 		keys[o.Key] = true
 		for _, needed := range slices.Concat(s.owners(o), o.containers, s.addresses[o]) {
 			keys[needed.Key] = true
+			if needed.isStandIn {
+				keys[o.systemKey()] = true
+			}
 		}
 		if served := s.byID[o.serves]; served != nil {
 			keys[served.Key] = true

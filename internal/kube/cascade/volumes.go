@@ -28,6 +28,8 @@ const (
 	Removed VolumeFate = "removed"
 	// Reassigned volumes belong to another claim now.
 	Reassigned VolumeFate = "reassigned"
+	// Stranded volumes wait for their claim, whose name a new one has.
+	Stranded VolumeFate = "stranded"
 )
 
 // Volume is a PersistentVolume that does not simply return to its claim.
@@ -70,6 +72,9 @@ func (s *Set) Volumes(present Present, outcomes Outcomes) (harmed []Volume) {
 			continue
 		}
 		fate := fateOf(volume, present)
+		if fate == "" && outcomes[claim] == Remade && present[volume.Key].volume.phase == "Released" {
+			fate = Stranded
+		}
 		if fate != "" {
 			harmed = append(harmed, Volume{volume.name, claim.namespace + "/" + claim.name, fate})
 		}
@@ -104,7 +109,7 @@ func (s *Set) Companions() (companions []*Object) {
 	seen := map[*Object]bool{}
 	for _, o := range s.sortedMembers() {
 		for _, container := range o.containers {
-			if !s.members[container] && !seen[container] {
+			if !s.members[container] && !container.isStandIn && !seen[container] {
 				seen[container] = true
 				companions = append(companions, container)
 			}

@@ -51,6 +51,7 @@ func stamp(manager, subresource string, at int64) func(*appsv1.Deployment) {
 func scale(d *appsv1.Deployment)    { d.Spec.Replicas = new(int32(9)) }
 func pause(d *appsv1.Deployment)    { d.Spec.Paused = true }
 func label(d *appsv1.Deployment)    { d.Labels["b"] = "2" }
+func unlabel(d *appsv1.Deployment)  { delete(d.Labels, "b") }
 func progress(d *appsv1.Deployment) { d.Status.ReadyReplicas = 2 }
 func owned(d *appsv1.Deployment) {
 	d.OwnerReferences = []metav1.OwnerReference{{UID: "2", Controller: new(true)}}
@@ -77,6 +78,7 @@ func TestWhoWrote(t *testing.T) {
 		"an autoscaler, and then a person": {nil, edits{scale, stamp(manager, "scale", 0), pause, stamp("kubectl", "", 200)}, Person},
 		"the owner's operator":             {edits{owned}, edits{pause, stamp("operator", "", 200)}, Controller},
 		"an edit of an owned object":       {edits{owned}, edits{pause, stamp("kubectl-edit", "", 200)}, Person},
+		"a controller's label is removed":  {edits{owned, label, stamp(manager, "", 150)}, edits{unlabel}, Person},
 		"a label by the status' writer":    {edits{stamp("operator", "status", 100)}, edits{label, stamp("operator", "", 200)}, Controller},
 	} {
 		if got := Of(deployment(t, slices.Concat(c.both, c.after)...)).AuthorAfter(Of(deployment(t, c.both...))); got != c.want {

@@ -58,10 +58,11 @@ func Managers(value []byte) (names []string) {
 
 // The beginnings of the names of field managers.
 var (
-	// controllers are those of Kubernetes, of its distributions and of the usual drivers.
+	// controllers are those of Kubernetes, of its distributions and of the usual drivers and add-ons.
 	controllers = []string{
 		"kube-controller-manager", "kube-scheduler", "kube-apiserver", "kubelet", "cloud-controller-manager", "api-priority-and-fairness",
 		"clusterrole-aggregation-controller", "k3s", "rke2", "csi-", "cluster-autoscaler", "cilium-agent", "cilium-operator", "calico-node", "flanneld",
+		"cert-manager", "cainjector", "external-secrets", "karpenter",
 	}
 	// gitOpsTools keep applying what a repository says.
 	gitOpsTools = map[string]string{
@@ -92,3 +93,8 @@ func GitOpsTool(manager string) string {
 
 // IsTool reports whether a field manager is known to write only what people ask for.
 func IsTool(manager string) bool { return isAmong(handTools, manager) || GitOpsTool(manager) != "" }
+
+// IsUnknown reports whether a field manager may be a person's tool as well as a controller.
+func IsUnknown(manager string) bool {
+	return manager != "" && !IsTool(manager) && !isController(manager)
+}

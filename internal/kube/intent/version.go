@@ -3,6 +3,7 @@ package intent
 import (
 	"slices"
 	"strings"
+	"unique"
 
 	"github.com/tidwall/gjson"
 	"github.com/zeebo/xxh3"
@@ -37,14 +38,17 @@ type Version struct {
 	// HasController means that an owner controls it. Expires marks an idle Job that has a time to live.
 	HasController, Expires bool
 
+	// controllerManager is the same as Manager, for a Controller.
+	controllerManager string
 	// isStatusWriter means that Manager also writes the status, as an operator does.
 	isStatusWriter                  bool
 	isScaledByPerson, isAutoscaled  bool
 	hasEntries                      bool
-	people                          uint16
+	people, labelCount              uint16
 	content, labels                 uint64
 	ofPeople, ofControllers, status uint64
-	personAt, stampedAt             int64
+	personAt, controllerAt          int64
+	stampedAt                       int64
 }
 
 // Of reads any value.
@@ -76,6 +80,9 @@ func Of(value []byte) (v Version) {
 		} else {
 			v.content += sum
 		}
+		if f.Section == metadata && f.Name == labels {
+			v.labelCount++
+		}
 	})
 	v.Release, v.IsReleaseBusy = helm.release()
 	v.Expires = o.expires()
@@ -94,15 +101,20 @@ func (v *Version) add(entries []entry) {
 		case isController(e.manager), v.HasController && !IsTool(e.manager):
 			v.ofControllers += e.sum
 			v.isAutoscaled = v.isAutoscaled || isScale
+			if e.at >= v.controllerAt {
+				v.controllerManager, v.controllerAt = e.manager, e.at
+			}
 		default:
 			v.people++
 			v.ofPeople += e.sum
 			v.isScaledByPerson = v.isScaledByPerson || isScale
 			if e.at >= v.personAt {
-				v.Manager, v.personAt = strings.Clone(e.manager), e.at
+				v.Manager, v.personAt = e.manager, e.at
 			}
 		}
 	}
+	// The names must not keep the value in memory, and few of them differ.
+	v.Manager, v.controllerManager = unique.Make(v.Manager).Value(), unique.Make(v.controllerManager).Value()
 	v.isStatusWriter = !IsTool(v.Manager) && slices.ContainsFunc(entries, func(e entry) bool {
 		return e.subresource == "status" && e.manager == v.Manager
 	})
@@ -196,6 +208,8 @@ func (v Version) AuthorAfter(earlier Version) Author {
 		return Nobody
 	case v.IsOpaque || earlier.IsOpaque:
 		return Person
+	case v.labelCount < earlier.labelCount && v.stampedAt <= earlier.stampedAt:
+		return Person // a mere removal names no manager, and controllers seldom take a label off
 	case v.Maker() == Controller && earlier.Maker() == Controller, isSameContent && v.isStatusWriter:
 		return Controller
 	case v.personAt > earlier.personAt, v.people > earlier.people:
@@ -208,6 +222,14 @@ func (v Version) AuthorAfter(earlier Version) Author {
 		return Controller
 	}
 	return Person
+}
+
+// ManagerOf returns the field manager of an author's newest write.
+func (v Version) ManagerOf(author Author) string {
+	if author == Controller && v.controllerAt >= v.personAt {
+		return v.controllerManager
+	}
+	return v.Manager
 }
 
 // LikelyAuthor stands in for AuthorAfter where the earlier version is on no disk.

@@ -20,7 +20,7 @@ type authorship struct {
 	fits bool
 	// isReleaseBusy is that of intent.Version.
 	isReleaseBusy bool
-	// manager is that of a put by a person. For a deletion, it is the last that wrote the object.
+	// manager is that of a put. For a deletion, it is the last of a person that wrote the object.
 	manager string
 }
 
@@ -29,6 +29,7 @@ type witness struct {
 	objects *cascade.Reader
 	fits    func(key, value []byte) bool
 	last    map[keys.Name]*sighting
+	churn   churn
 }
 
 // sighting is what is kept of a key's last value.
@@ -38,9 +39,6 @@ type sighting struct {
 	// streak counts the changes in a row by one manager.
 	streak int
 }
-
-// habit is the length of a streak that shows a program's routine, such as a status in a ConfigMap.
-const habit = 20
 
 func (w *witness) sight(key, value []byte) sighting {
 	return sighting{Version: intent.Of(w.objects.Plain(key, value)), fits: w.fits == nil || w.fits(key, value)}
@@ -73,6 +71,9 @@ func (w *witness) see(name keys.Name, changes []change, value []byte) {
 		}
 		*last = now
 	}
+	if isObject {
+		w.churn.see(name, path, c.authorship)
+	}
 }
 
 func (w *witness) ending(path kube.Path, last *sighting) authorship {
@@ -83,7 +84,7 @@ func (w *witness) ending(path kube.Path, last *sighting) authorship {
 }
 
 func (w *witness) writing(path kube.Path, last *sighting, now sighting, isNew bool) authorship {
-	a := authorship{fits: now.fits || last != nil && last.fits, manager: now.Manager, isReleaseBusy: now.IsReleaseBusy}
+	a := authorship{fits: now.fits || last != nil && last.fits, isReleaseBusy: now.IsReleaseBusy}
 	switch {
 	case now.IsDying && last != nil && last.IsDying:
 		return authorship{}
@@ -100,29 +101,8 @@ func (w *witness) writing(path kube.Path, last *sighting, now sighting, isNew bo
 	default:
 		a.author = now.AuthorAfter(last.Version)
 	}
+	a.manager = now.ManagerOf(a.author)
 	return a
-}
-
-func streakAfter(last *sighting, now sighting, author intent.Author) int {
-	switch {
-	case last == nil || now.Manager != last.Manager || now.Manager == "" || intent.IsTool(now.Manager):
-		return 0
-	case author == intent.Person:
-		return last.streak + 1
-	}
-	return last.streak
-}
-
-// asRoutine gives a key's last changes to a controller, back to those that it has already.
-func asRoutine(changes []change) {
-	last := len(changes) - 1
-	for i := last; i >= max(0, last-2*habit); i-- {
-		c := &changes[i]
-		if c.manager != changes[last].manager || c.begins || c.ends {
-			return
-		}
-		c.author = min(c.author, intent.Controller)
-	}
 }
 
 // seeHistory goes through the changes that readAll has found, with one pass over the log.

@@ -104,7 +104,8 @@ func (s selector) objectOf(ctx context.Context, name keys.Name) (o *cascade.Obje
 	// An object that was put back is the same one. Of any other key, nothing tells.
 	isBack := remains && o.UID == o.After.UID && k.Origin != ""
 	if o.WentAt == cascade.During && !isBack {
-		o.IsIncidental, o.IsUnplaced = ending.author != intent.Person, p.isUnplaced(ending)
+		o.IsIncidental = ending.author != intent.Person && !p.isAccident(ending)
+		o.IsUnplaced = p.isUnplaced(ending)
 		return o, isChosen && (isAccident || ending.fits && o.IsIncidental), err
 	}
 	if o.WentAt == cascade.During {

@@ -73,7 +73,6 @@ type period struct {
 	timeline *clock.Timeline
 }
 
-// readPeriod reads only a db and the log after it, if that holds the whole window.
 func readPeriod(ctx context.Context, view *session.View, q Query) (*period, error) {
 	if view.Base == nil {
 		return nil, session.ErrNoBase
@@ -87,14 +86,23 @@ func readPeriod(ctx context.Context, view *session.View, q Query) (*period, erro
 		return nil, err
 	}
 	w := &witness{objects: &p.objects, fits: q.Fits, last: map[keys.Name]*sighting{}}
-	for _, candidate := range []*session.View{view, keys.FromOldestDB(view)} {
+	if err := p.readChanges(ctx, w, revisions); err != nil {
+		return nil, err
+	}
+	w.churn.asRoutine(p.changes)
+	return p, nil
+}
+
+// readChanges reads only a db and the log after it, if that holds the whole window.
+func (p *period) readChanges(ctx context.Context, w *witness, revisions clock.Window) error {
+	for _, candidate := range []*session.View{p.view, keys.FromOldestDB(p.view)} {
 		if compacted := candidate.Base.Store.Compacted; compacted == 0 || compacted < revisions.First {
 			p.view, p.first, p.last = candidate, revisions.First, revisions.Last
 			p.reach = Reach{IsWhole: compacted == 0, Revision: compacted}
-			return p, p.scan(ctx, w)
+			return p.scan(ctx, w)
 		}
 	}
-	return p, p.readCompacted(ctx, w, revisions)
+	return p.readCompacted(ctx, w, revisions)
 }
 
 func newPeriod(ctx context.Context, view *session.View, q Query) (*period, error) {
@@ -166,8 +174,8 @@ func (p *period) isChosen(name keys.Name) (path kube.Path, isChosen bool) {
 
 // isAccident reports whether a change is of the kind that the query looks for.
 func (p *period) isAccident(c change) bool {
-	if len(p.Managers) == 0 || c.ends {
-		return c.author == intent.Person && c.fits
+	if c.author == intent.Person && (len(p.Managers) == 0 || c.ends) {
+		return c.fits
 	}
 	isManager := func(name string) bool { return strings.EqualFold(name, c.manager) }
 	return c.author != intent.Nobody && c.fits && slices.ContainsFunc(p.Managers, isManager)

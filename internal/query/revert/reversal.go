@@ -24,8 +24,8 @@ type Reversal struct {
 	IsBeyondReach bool
 	// HidesKeys means that a range was deleted whose keys the sources may not all name.
 	HidesKeys bool
-	// Routine counts the chosen keys that only controllers wrote, and that are left alone.
-	Routine int
+	// Routine counts the chosen objects that are left alone, by the unknown managers that were taken for their controllers.
+	Routine []Tally
 	// Fleeting are the chosen keys that people both created and deleted in the window.
 	Fleeting []keys.Name
 	// Managers are those that wrote the objects, in the window or before it.
@@ -160,12 +160,16 @@ func (p *period) hidesKeys() bool {
 	return slices.ContainsFunc(p.rangeDeletions, func(index uint64) bool { return from < index && index < to })
 }
 
-func (p *period) countRoutine(set *cascade.Set) (count int) {
+func (p *period) countRoutine(set *cascade.Set) []Tally {
+	isGuessed := func(c change) bool {
+		return p.holds(c) && c.author == intent.Controller && c.fits && intent.IsUnknown(c.manager) && !p.isAccident(c)
+	}
+	managers := tallies{}
 	for name, changes := range p.changes {
-		if _, isChosen := p.isChosen(name); isChosen && !set.Has(string(name)) &&
-			slices.ContainsFunc(changes, func(c change) bool { return p.holds(c) && c.author == intent.Controller && c.fits }) {
-			count++
+		_, isChosen := p.isChosen(name)
+		if i := slices.IndexFunc(changes, isGuessed); i >= 0 && isChosen && !set.Has(string(name)) {
+			managers.add(changes[i].manager)
 		}
 	}
-	return count
+	return managers.sorted()
 }
