@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/internal/engine/index"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
+	"github.com/etcdrescue/etcdrescue/internal/sys/sorted"
 )
 
 // Point is a state of the cluster: the revision that it had after an entry.
@@ -78,28 +79,9 @@ func sortByRevision(pairs []Landmark) {
 }
 
 // Chain returns the most pairs that one history allows, which accidents seldom fit into. It
-// is the longest subsequence whose lead never falls, found by patience sorting.
+// is the longest subsequence whose lead never falls.
 func Chain(pairs []Landmark) []Landmark {
-	var tails []int32 // of the best chain of each length
-	previous := make([]int32, len(pairs))
-	for i, pair := range pairs {
-		length := sort.Search(len(tails), func(n int) bool { return pairs[tails[n]].lead() > pair.lead() })
-		if length > 0 {
-			previous[i] = tails[length-1]
-		}
-		if length == len(tails) {
-			tails = append(tails, 0)
-		}
-		tails[length] = int32(i)
-	}
-	if len(tails) == 0 {
-		return nil
-	}
-	chain := make([]Landmark, len(tails))
-	for n, i := len(chain)-1, tails[len(tails)-1]; n >= 0; n, i = n-1, previous[i] {
-		chain[n] = pairs[i]
-	}
-	return chain
+	return sorted.LongestChain(pairs, func(earlier, later Landmark) bool { return earlier.lead() <= later.lead() })
 }
 
 // Locate returns the landmarks of records that may have gaps, and whose index is not known.

@@ -6,9 +6,9 @@ import (
 	"crypto/sha256"
 	"math/bits"
 	"slices"
-	"sort"
 
 	"github.com/etcdrescue/etcdrescue/internal/format/boltpage"
+	"github.com/etcdrescue/etcdrescue/internal/sys/sorted"
 )
 
 // anchor is the start of a page, found at some offset of the file.
@@ -137,28 +137,8 @@ func (l *layout) withoutStrays(found []anchor) (kept []anchor) {
 
 // longestAscent returns the most anchors whose IDs ascend. Of a stretch that was sent twice it
 // takes the second copy, since the first broke off.
-func longestAscent(found []anchor) (ascent []anchor) {
-	// ends[n] is the anchor with the lowest ID that ends an ascent of n+1.
-	var ends []int
-	before := make([]int, len(found))
-	for i, a := range found {
-		n := sort.Search(len(ends), func(n int) bool { return found[ends[n]].id >= a.id })
-		if n > 0 {
-			before[i] = ends[n-1]
-		}
-		if n == len(ends) {
-			ends = append(ends, i)
-		}
-		ends[n] = i
-	}
-	for n := len(ends) - 1; n >= 0; n-- {
-		ascent = append(ascent, found[ends[n]])
-		if n > 0 {
-			ends[n-1] = before[ends[n]]
-		}
-	}
-	slices.Reverse(ascent)
-	return ascent
+func longestAscent(found []anchor) []anchor {
+	return sorted.LongestChain(found, func(earlier, later anchor) bool { return earlier.id < later.id })
 }
 
 // findEnd adds the anchor that marks the end. A break after the last page's start shows only
