@@ -82,7 +82,7 @@ It exits 2 unless all of the selection is back.`,
 	flags.BoolVar(&f.keepsUnknown, "include-unknown", false, "also take deletions that only a backup shows, and that may lie before the window")
 	flags.StringVar(&f.undoFile, "undo-file", "", "save what is replaced in this new `file` (default: in ~/.local/state/etcdrescue)")
 	flags.StringVar(&f.undo, "undo", "", "take back the revert that saved this `file`")
-	flags.UintVar(&f.limit, "limit", 10, "the `number` of bursts to list, from the newest; 0 for all")
+	flags.UintVar(&f.limit, "limit", 10, "the `number` of bursts to list, the newest and the largest; 0 for all")
 	addClientFlags(c, &f.target, "write to the cluster at these `URLs`")
 	return c
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -25,21 +26,21 @@ func (a *app) listBursts(c *cobra.Command, args []string, view *session.View, qu
 	}
 	notRepeated := []string{"limit", "write-out", "to-time", "to-revision"}
 	words := slices.Concat([]string{"etcdrescue", "revert"}, args, repeatedFlags(c, func(name string) bool { return !slices.Contains(notRepeated, name) }))
-	listed := []listedBurst{}
-	for _, b := range found.List {
-		listed = append(listed, listedBurst{b, text.Command(slices.Concat(words, b.Flags())...)})
-	}
-	older := 0
+	shown := found.List
 	if f.limit > 0 && (!a.format.isJSON || c.Flags().Changed("limit")) {
-		older = len(listed) - int(min(f.limit, uint(len(listed))))
+		shown = found.Likeliest(int(min(f.limit, math.MaxInt32)))
+	}
+	listed := []listedBurst{}
+	for _, b := range shown {
+		listed = append(listed, listedBurst{b, text.Command(slices.Concat(words, b.Flags())...)})
 	}
 	if a.format.isJSON {
 		err = writeJSON(a.out, struct {
 			Bursts []listedBurst `json:"bursts"`
 			Reach  revert.Reach  `json:"reach"`
-		}{listed[older:], found.Reach})
+		}{listed, found.Reach})
 	} else {
-		for _, b := range listed[older:] {
+		for _, b := range listed {
 			a.out.burst(b)
 		}
 	}
@@ -47,8 +48,8 @@ func (a *app) listBursts(c *cobra.Command, args []string, view *session.View, qu
 	switch {
 	case len(listed) == 0:
 		conclusion = "No change by a person was found."
-	case older > 0:
-		conclusion += fmt.Sprintf(" --limit left out %s.", text.Count(older, "older burst"))
+	case len(shown) < len(found.List):
+		conclusion += fmt.Sprintf(" These are the newest and the largest of %s; --limit 0 lists all.", text.Count(len(found.List), "burst"))
 	}
 	conclusion += " The sources show every change " + reachWords(found.Reach) + "."
 	if !found.Reach.IsWhole {

@@ -16,7 +16,7 @@ import (
 type burstChart struct {
 	Timeline lane
 	Rows     []burstRow
-	// Omitted counts the smallest bursts, which have a mark but no row.
+	// Omitted counts the bursts that have a mark but no row.
 	Omitted int
 }
 
@@ -36,11 +36,7 @@ func chartBursts(ctx context.Context, view *session.View) (*burstChart, error) {
 	}
 	const mostRows = 30
 	chart := &burstChart{Timeline: timelineOf(found.List), Omitted: max(len(found.List)-mostRows, 0)}
-	largest := slices.Clone(found.List)
-	slices.SortStableFunc(largest, func(a, b revert.Burst) int { return b.Objects() - a.Objects() })
-	largest = largest[:len(largest)-chart.Omitted]
-	slices.SortStableFunc(largest, func(a, b revert.Burst) int { return a.From.Compare(b.From) })
-	for _, b := range largest {
+	for _, b := range found.Likeliest(mostRows) {
 		chart.Rows = append(chart.Rows, burstRow{
 			b.When(), b.Counts(), revert.ListTallies(b.Resources), revert.ListTallies(b.Namespaces), revert.ListTallies(b.Managers), text.Command(b.Flags()...),
 		})

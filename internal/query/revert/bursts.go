@@ -56,6 +56,25 @@ type Bursts struct {
 	Missing []string `json:"-"`
 }
 
+// Likeliest returns at most so many bursts, in their order: half are the newest, and the
+// others are those that have destroyed the most. Everyday work must not hide an accident.
+func (b *Bursts) Likeliest(count int) []Burst {
+	if count >= len(b.List) {
+		return b.List
+	}
+	places := make([]int, len(b.List))
+	for i := range places {
+		places[i] = len(places) - 1 - i
+	}
+	harm := func(place int) int { return b.List[place].Objects() - b.List[place].Created }
+	slices.SortStableFunc(places[(count+1)/2:], func(i, j int) int { return cmp.Compare(harm(j), harm(i)) })
+	var chosen []Burst
+	for _, place := range slices.Sorted(slices.Values(places[:count])) {
+		chosen = append(chosen, b.List[place])
+	}
+	return chosen
+}
+
 const (
 	// pause ends a burst. One kubectl or helm command seldom waits as long between two writes.
 	pause = 10 * time.Second
