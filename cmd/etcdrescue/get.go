@@ -81,7 +81,7 @@ func (a *app) getCommand() *cobra.Command {
 		Short: "Print keys and values, as etcdctl get would",
 		Long: `Print keys and values as etcd would serve them, with the WAL's tail applied.
 With a choice of objects, such as --namespace or -l, KEY may be left out. That
-lists their keys, with --resource kubectl's tables, and with --decode the objects.
+lists their keys. --resource prints kubectl's tables, and --decode the objects.
 
 A revision that compaction has removed is read from the WAL, and from a backup
 if you name one as a further source.
