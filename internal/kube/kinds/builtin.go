@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -128,16 +127,6 @@ func (r *Resource) addPeculiarities() {
 	}
 }
 
-// IsIn reports whether a minor release of Kubernetes 1 serves a built-in resource.
-func (r *Resource) IsIn(minor int) bool {
-	kind, isDated := objects.New(r.kind()).(interface{ APILifecycleIntroduced() (major, minor int) })
-	if !isDated {
-		return true
-	}
-	_, first := kind.APILifecycleIntroduced()
-	return first <= minor
-}
-
 // Found returns a resource that is known only from a stored object.
 func Found(kind schema.GroupVersionKind, plural, folder string, isNamespaced bool) *Resource {
 	r := newResource(kind)
@@ -145,25 +134,3 @@ func Found(kind schema.GroupVersionKind, plural, folder string, isNamespaced boo
 	return r
 }
 
-// OldestRelease is assumed where nothing shows a later one. It serves every usual kind as v1.
-const OldestRelease = 23
-
-// ReleaseSigns are objects, each with the first minor release whose API server makes it by default.
-var ReleaseSigns = []struct {
-	Resource, Name string
-	Minor          int
-}{
-	{"apiservices", "v1beta3.flowcontrol.apiserver.k8s.io", 26},
-	{"apiservices", "v1.flowcontrol.apiserver.k8s.io", 29},
-	{"clusterroles", "system:controller:validatingadmissionpolicy-status-controller", 30},
-	{"servicecidrs", "kubernetes", 33},
-	{"apiservices", "v1.resource.k8s.io", 34},
-}
-
-// KubeletVersion returns that of a Node, and "" for any other object.
-func KubeletVersion(object objects.Typed) string {
-	if node, isNode := object.(*corev1.Node); isNode {
-		return node.Status.NodeInfo.KubeletVersion
-	}
-	return ""
-}

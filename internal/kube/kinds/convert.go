@@ -41,11 +41,14 @@ func (r *Resource) Convert(stored objects.Typed) (Object, error) {
 	if kind.Kind != r.Kind {
 		return o, fmt.Errorf("it is a %s", kind.Kind)
 	}
+	fillDefaults(stored)
 	var isWhole bool
 	var err error
-	o.Usual, isWhole, err = convert(stored, r.usual)
-	if err == nil && kind != r.kind() {
-		o.Served, _, err = convert(o.Usual, r.kind())
+	if o.Served, isWhole, err = convert(stored, r.kind()); err != nil {
+		return o, err
+	}
+	if o.Usual = o.Served; r.usual != r.kind() {
+		o.Usual, _, err = convert(stored, r.usual)
 	}
 	if !isWhole {
 		o.Doubt = fmt.Sprintf(`some %s are stored as %s, and fields that %s lacks are left out; "etcdrescue get --decode" shows them`, r.Name, kind.Version, r.Version)

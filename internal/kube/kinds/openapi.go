@@ -9,6 +9,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/etcdrescue/etcdrescue/internal/kube/objects"
 )
@@ -144,6 +145,8 @@ func (all schemas) refTo(t reflect.Type) node {
 	scalar, isScalar := reflect.Zero(t).Interface().(interface{ OpenAPISchemaType() []string })
 	switch {
 	case all[name] != nil:
+	case t == reflect.TypeFor[intstr.IntOrString](): // with no type, kubectl prints the name
+		all[name] = node{}
 	case isScalar && len(scalar.OpenAPISchemaType()) == 1:
 		all[name] = node{"type": scalar.OpenAPISchemaType()[0]}
 	default:

@@ -18,7 +18,11 @@ import (
 func addNetwork() {
 	add("Name, Type, Cluster-IP, External-IP, Port(s), Age, +Selector", func(s *corev1.Service) Row {
 		ports := joined(each(s.Spec.Ports, servicePort))
-		return Row{string(s.Spec.Type), cmp.Or(s.Spec.ClusterIP, none), externalAddresses(s), cmp.Or(ports, none), labels.FormatLabels(s.Spec.Selector)}
+		ip := cmp.Or(s.Spec.ClusterIP, none)
+		if len(s.Spec.ClusterIPs) > 0 {
+			ip = s.Spec.ClusterIPs[0]
+		}
+		return Row{string(s.Spec.Type), ip, externalAddresses(s), cmp.Or(ports, none), labels.FormatLabels(s.Spec.Selector)}
 	})
 	add("Name, Endpoints, Age", func(e *corev1.Endpoints) Row { return Row{endpoints(e.Subsets)} }) //nolint:staticcheck // clusters still store them
 	add("Name, AddressType, Ports, Endpoints, Age", endpointSliceCells)

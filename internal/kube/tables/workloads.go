@@ -88,7 +88,8 @@ func withTemplate(row Row, t corev1.PodTemplateSpec, selector *metav1.LabelSelec
 
 func jobStatus(j *batchv1.Job) string {
 	has := func(name batchv1.JobConditionType) bool {
-		return slices.ContainsFunc(j.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Type == name && c.Status == corev1.ConditionTrue })
+		i := slices.IndexFunc(j.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Type == name })
+		return i >= 0 && j.Status.Conditions[i].Status == corev1.ConditionTrue
 	}
 	if j.DeletionTimestamp != nil && !has(batchv1.JobComplete) && !has(batchv1.JobFailed) {
 		return "Terminating"

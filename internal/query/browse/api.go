@@ -47,8 +47,12 @@ func (s *state) readAPI(ctx context.Context) (*API, error) {
 	if err != nil {
 		return nil, err
 	}
+	apiServices, err := s.namesIn(ctx, c.folderOf("apiservices"))
+	if err != nil {
+		return nil, err
+	}
 	builtIn := kinds.BuiltIn(c.folderOf)
-	catalog := slices.DeleteFunc(slices.Clone(builtIn), func(r *kinds.Resource) bool { return !r.IsIn(int(release.Minor())) })
+	catalog := builtIn.ServedBy(int(release.Minor()), apiServices)
 	err = s.eachReadable(ctx, c.folderOf("customresourcedefinitions"), func(crd objects.Typed) error {
 		catalog = append(catalog, kinds.Custom(crd, c.folderOf)...)
 		return nil
@@ -65,7 +69,7 @@ func (s *state) readAPI(ctx context.Context) (*API, error) {
 			break
 		}
 		rest.Key = request.Prefix([]byte(folder)).End
-		if known := catalog.InFolder(folder); known != nil && known.IsCustom() {
+		if catalog.InFolder(folder) != nil {
 			continue
 		}
 		found, err := s.resourcesIn(ctx, *path, folder, builtIn)
@@ -82,26 +86,31 @@ func (s *state) readAPI(ctx context.Context) (*API, error) {
 	return &API{catalog, release}, nil
 }
 
-// readRelease relies on the rule that no kubelet is newer than the API server.
 func (s *state) readRelease(ctx context.Context) (*version.Version, error) {
-	minor := kinds.OldestRelease
+	release := version.MajorMinor(1, kinds.AssumedRelease)
 	for _, sign := range kinds.ReleaseSigns {
 		_, exists, err := s.keys().Get(ctx, []byte(s.cluster.folderOf(sign.Resource)+sign.Name))
 		if err != nil {
 			return nil, err
 		}
 		if exists {
-			minor = max(minor, sign.Minor)
+			release = version.MajorMinor(1, sign.Minor)
 		}
 	}
-	release := version.MajorMinor(1, uint(minor)).WithPatch(0)
+	release = release.WithPatch(0)
 	err := s.eachReadable(ctx, s.cluster.folderOf("nodes"), func(node objects.Typed) error {
-		if kubelet, err := version.ParseGeneric(kinds.KubeletVersion(node)); err == nil && kubelet.Major() == 1 && kubelet.AtLeast(release) {
-			release = kubelet
-		}
+		release = kinds.RaisedByKubelet(release, node)
 		return nil
 	})
 	return release, err
+}
+
+func (s *state) namesIn(ctx context.Context, folder string) (names []string, err error) {
+	err = s.keys().Range(ctx, request.Prefix([]byte(folder)), func(key []byte, _ index.Record) error {
+		names = append(names, string(key[len(folder):]))
+		return nil
+	})
+	return names, err
 }
 
 // nextObject returns the first object of a span with its folder, or nil.
@@ -117,7 +126,8 @@ func (c *Cluster) nextObject(ctx context.Context, keys index.View, span request.
 	return path, folder, unlessStopped(err)
 }
 
-// resourcesIn takes the kind of an unknown folder from its first readable object.
+// resourcesIn is for a folder that has objects although the release seems not to serve it.
+// It takes the kind of an unknown one from its first readable object.
 func (s *state) resourcesIn(ctx context.Context, path kube.Path, folder string, builtIn kinds.Catalog) (kinds.Catalog, error) {
 	// The API server keeps its own notes in these, and does not serve them.
 	if path.Group == nil && slices.Contains([]string{"masterleases", "peerserverleases", "ranges"}, string(path.Resource)) {
