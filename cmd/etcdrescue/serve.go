@@ -44,17 +44,21 @@ moment. "kubectl get -w" plays the changes after the moment.`,
 			if dash := c.ArgsLenAtDash(); dash >= 0 {
 				sources, f.command = sources[:dash], sources[dash:]
 			}
-			if err := f.check(c, append([]string{a.reading.WALDir}, sources...)); err != nil {
+			neverWritten := sources
+			if len(sources) == 0 {
+				neverWritten = a.usualPlaces
+			}
+			if err := f.check(c, append([]string{a.reading.WALDir}, neverWritten...)); err != nil {
 				return err
 			}
 			a.readBackTo(f.revision, f.toTime.Time)
 			return a.read(c.Context(), sources, func(r *session.Session) error {
-				observer := browse.NewObserver(r.Scratch, browse.Options{EtcdPrefix: f.etcdPrefix, Encryption: f.encryption.config})
-				t, err := r.View(c.Context(), session.Options{Observer: observer})
+				browsed := browse.NewSources(r, browse.Options{EtcdPrefix: f.etcdPrefix, Encryption: f.encryption.config})
+				t, err := browsed.View(c.Context())
 				if err != nil {
 					return err
 				}
-				return a.queryKeys(t, func(t *session.View) error { return a.serve(c.Context(), t, observer, f) })
+				return a.queryKeys(t, func(t *session.View) error { return a.serve(c.Context(), t, browsed, f) })
 			})
 		},
 	}
@@ -88,23 +92,22 @@ func (f *serveFlags) check(c *cobra.Command, sources []string) (err error) {
 	return err
 }
 
-func (a *app) serve(ctx context.Context, t *session.View, observer *browse.Observer, f serveFlags) error {
+func (a *app) serve(ctx context.Context, t *session.View, sources *browse.Sources, f serveFlags) error {
 	// A signal ends the reading. Later, the COMMAND may outlive one, and the server must then go on too.
 	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	outliveSignals := context.AfterFunc(ctx, end)
-	cluster, err := observer.Finish(lifetime, t)
-	if err != nil {
+	if err := sources.Index(lifetime, t, a.reading.Target); err != nil {
 		return err
 	}
-	moment, err := f.momentOf(cluster)
+	moment, err := f.momentOf(sources)
 	if err != nil {
 		return a.explainRevision(t, err)
 	}
 	if !outliveSignals() {
 		return ctx.Err()
 	}
-	server, err := apiserver.Start(lifetime, cluster, moment)
+	server, err := apiserver.Start(lifetime, sources, moment)
 	if err != nil {
 		return err
 	}
@@ -113,11 +116,11 @@ func (a *app) serve(ctx context.Context, t *session.View, observer *browse.Obser
 	return errors.Join(err, server.Close())
 }
 
-func (f *serveFlags) momentOf(cluster *browse.Cluster) (*browse.Moment, error) {
+func (f *serveFlags) momentOf(sources *browse.Sources) (*browse.Moment, error) {
 	if f.toTime.IsSet() {
-		return cluster.AtTime(f.toTime.Time)
+		return sources.AtTime(f.toTime)
 	}
-	return cluster.AtRevision(f.revision)
+	return sources.AtRevision(f.revision)
 }
 
 // served is what a script needs of a running server.
@@ -131,13 +134,11 @@ type served struct {
 
 // offer lets clients in, until the COMMAND ends or ctx does.
 func (a *app) offer(ctx context.Context, t *session.View, server *apiserver.Server, moment *browse.Moment, f serveFlags) (err error) {
-	var private string
-	if f.kubeconfig == "" || len(f.command) > 0 {
-		if private, err = t.Scratch().Dir(); err != nil {
+	if f.kubeconfig == "" {
+		private, err := t.Scratch().Dir()
+		if err != nil {
 			return err
 		}
-	}
-	if f.kubeconfig == "" {
 		f.kubeconfig = filepath.Join(private, "kubeconfig")
 	}
 	a.note(moment.Notes...)
@@ -153,12 +154,12 @@ func (a *app) offer(ctx context.Context, t *session.View, server *apiserver.Serv
 
 	switch {
 	case len(f.command) > 0:
-		return a.runClient(ctx, f.command, f.kubeconfig, filepath.Join(private, "cache"))
+		return a.runClient(ctx, f.command, f.kubeconfig)
 	case a.format.isJSON:
 		err = a.out.jsonLines().Encode(served{f.kubeconfig, server.URL, moment.Revision, moment.Time, missing})
 	default:
 		a.say("Stop with Ctrl-C. In another terminal, run:")
-		a.out.line("export KUBECONFIG=%s", text.Command(f.kubeconfig))
+		a.out.line("export KUBECONFIG=%s %s", text.Command(f.kubeconfig), noCache)
 	}
 	if err := errors.Join(err, a.out.Flush()); err != nil {
 		return err

@@ -12,6 +12,10 @@ import (
 	"syscall"
 )
 
+// noCache makes kubectl and helm ask for the list of resources each time. They would keep it
+// for hours, and it differs between moments, as CRDs come and go.
+const noCache = "KUBECACHEDIR=" + os.DevNull
+
 // commandExit ends the program with the exit code of the command that it ran.
 type commandExit int //nolint:errname // it is no failure of ours
 
@@ -19,7 +23,7 @@ func (c commandExit) Error() string { return fmt.Sprint("exit code ", int(c)) }
 
 // runClient lends the terminal to a command until it ends. A signal is passed on, and the
 // command decides what it means.
-func (a *app) runClient(ctx context.Context, words []string, kubeconfig, cacheDir string) error {
+func (a *app) runClient(ctx context.Context, words []string, kubeconfig string) error {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer signal.Stop(signals)
@@ -30,7 +34,7 @@ func (a *app) runClient(ctx context.Context, words []string, kubeconfig, cacheDi
 	}
 	client := exec.CommandContext(context.WithoutCancel(ctx), words[0], words[1:]...)
 	client.Stdin, client.Stdout, client.Stderr = a.stdin, a.out.stream, a.messages.stream
-	client.Env = append(slices.DeleteFunc(os.Environ(), namesACluster), "KUBECONFIG="+kubeconfig, "KUBECACHEDIR="+cacheDir)
+	client.Env = append(slices.DeleteFunc(os.Environ(), namesACluster), "KUBECONFIG="+kubeconfig, noCache)
 	if err := client.Start(); err != nil {
 		return err
 	}

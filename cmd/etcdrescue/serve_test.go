@@ -19,13 +19,21 @@ func TestServe(t *testing.T) {
 
 	t.Run("a command gets the kubeconfig and gives the exit code", func(t *testing.T) {
 		tmp := t.TempDir()
-		execute(t, "serve", k.Dir, "--to-time", before, "--tmp-dir", tmp, "--", "sh", "-c", `cat "$KUBECONFIG"; exit 7`).
-			exits(7).says("server: https://127.0.0.1:", "revision "+decimal(k.BeforeNamespace.Revision))
+		execute(t, "serve", k.Dir, "--to-time", before, "--tmp-dir", tmp, "--", "sh", "-c", `cat "$KUBECONFIG"; echo "cache $KUBECACHEDIR"; exit 7`).
+			exits(7).says("server: https://127.0.0.1:", "cache /dev/null", "revision "+decimal(k.BeforeNamespace.Revision))
 		execute(t, "serve", k.Backup, "--tmp-dir", tmp, "--", "sh", "-c", `kill -9 $$`).exits(128 + 9)
 		expectEmpty(t, tmp)
 	})
 	t.Run("it says what is lost", func(t *testing.T) {
 		execute(t, "serve", k.Compacted, "--to-time", before, "--", "true").exits(exitDone).says("Answers may be incomplete: no source has the value of")
+	})
+	t.Run("it says what is encrypted", func(t *testing.T) {
+		execute(t, "serve", k.Backup, "--", "true").exits(exitDone).says("--encryption-config opens them")
+		execute(t, "serve", k.Backup, "--encryption-config", k.EncryptionConfig, "--", "true").exits(exitDone).omits("encrypted")
+	})
+	t.Run("a time of day is one near the data's end", func(t *testing.T) {
+		execute(t, "serve", k.Dir, "--to-time", k.BeforeNamespace.Time.Format("15:04:05.000000Z"), "--", "true").
+			exits(exitDone).says("revision " + decimal(k.BeforeNamespace.Revision) + ".")
 	})
 	t.Run("only its own kubeconfig is replaced or removed", func(t *testing.T) {
 		dir := t.TempDir()
@@ -42,6 +50,12 @@ func TestServe(t *testing.T) {
 			t.Error("the user's entry is gone")
 		}
 		execute(t, "serve", k.Dir, "--write-kubeconfig", filepath.Join(k.Dir, "config")).exits(exitFailed).says("inside the source")
+
+		var said strings.Builder
+		a := newApp(nil, &said, &said)
+		a.usualPlaces = []string{k.Dir}
+		code := a.run(t.Context(), []string{"serve", "--write-kubeconfig", filepath.Join(k.Dir, "config"), "--", "true"})
+		outcome{t, nil, "", said.String(), code}.exits(exitFailed).says("inside the source")
 	})
 	t.Run("refusals", func(t *testing.T) {
 		execute(t, "serve", packedDir(), "--", "true").exits(exitFailed).says("no Kubernetes objects")

@@ -43,12 +43,17 @@ func NewRecords(space *scratch.Space) *Records {
 // ReadRecords indexes a store.
 func ReadRecords(ctx context.Context, s *store.Store, space *scratch.Space) (*Records, error) {
 	records := NewRecords(space)
-	err := s.Scan(ctx, func(r *db.Record) error {
-		records.Add(r)
+	return records, records.AddAll(ctx, s)
+}
+
+// AddAll takes a store whose records follow those so far, and seals the index. It may have
+// been sealed before, if nobody reads it now.
+func (x *Records) AddAll(ctx context.Context, s *store.Store) error {
+	defer x.Seal()
+	return s.Scan(ctx, func(r *db.Record) error {
+		x.Add(r)
 		return nil
 	})
-	records.Seal()
-	return records, err
 }
 
 // Add takes the next record in order of revision. It leaves out the marker of a revision bump.

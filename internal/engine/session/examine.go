@@ -40,10 +40,15 @@ type examiner struct {
 	// observed is the base whose records the Observer holds, and no others.
 	observed      *Base
 	isObserverFed bool
+	// keptIndexes are those that the checks have made, until Records takes one.
+	keptIndexes map[*store.Store]*index.Records
 }
 
 func newExaminer(ctx context.Context, sources []*evidence.Source, options Options) (x *examiner, err error) {
-	x = &examiner{sources: sources, options: options, agreeing: map[*evidence.DB]bool{}, deltaTails: map[*Base]*deltas.Tail{}}
+	x = &examiner{
+		sources: sources, options: options,
+		agreeing: map[*evidence.DB]bool{}, deltaTails: map[*Base]*deltas.Tail{}, keptIndexes: map[*store.Store]*index.Records{},
+	}
 	if x.log, err = raftlog.Merge(ctx, sources); err != nil {
 		return nil, err
 	}
@@ -144,9 +149,16 @@ func (x *examiner) examine(ctx context.Context, b *Base, others []*Base) (err er
 	if err != nil {
 		return err
 	}
-	report, err := x.witness(b.version).Tree(ctx, verify.Subject{Tree: b.Tree, Index: b.Index, IsHotCopy: x.isHotCopy(b)}, see)
+	subject := verify.Subject{Tree: b.Tree, Index: b.Index, IsHotCopy: x.isHotCopy(b)}
+	if x.options.KeepsIndex {
+		subject.Records = index.NewRecords(x.options.Scratch)
+	}
+	report, err := x.witness(b.version).Tree(ctx, subject, see)
 	if err != nil {
 		return err
+	}
+	if subject.Records != nil {
+		x.keptIndexes[report.Store] = subject.Records
 	}
 	place := x.placeOf(b, report)
 	// A backup of the restored cluster itself would hold some of the log's puts.

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/index"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
@@ -62,6 +63,16 @@ func (v *View) Observe(ctx context.Context, state *replay.Result) error {
 		observer.Visit(r)
 		return nil
 	})
+}
+
+// Records indexes the view's state. It goes on from the index of the db's check, if that was kept.
+func (v *View) Records(ctx context.Context, state *replay.Result) (*index.Records, error) {
+	records, isKept := v.keptIndexes[v.Base.Store]
+	if !isKept {
+		return index.ReadRecords(ctx, state.Store, v.Scratch())
+	}
+	delete(v.keptIndexes, v.Base.Store)
+	return records, records.AddAll(ctx, store.Empty().With(state.Added))
 }
 
 // ObserveAfresh makes the next Observe start over, for an Observer whose question has changed.

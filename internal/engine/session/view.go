@@ -52,6 +52,8 @@ type Options struct {
 	Depth    Depth
 	Scratch  *scratch.Space
 	Observer Observer
+	// KeepsIndex is for a caller of Records, which then need not read the db again.
+	KeepsIndex bool
 	// EtcdVersion, if set, replaces what the sources say.
 	EtcdVersion  cluster.Version
 	DecodeObject verify.ObjectDecoder

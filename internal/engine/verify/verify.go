@@ -80,13 +80,19 @@ type Subject struct {
 	Index uint64
 	// IsHotCopy means that the file was copied while etcd wrote to it. Its free pages may then be torn.
 	IsHotCopy bool
+	// Records, if set, is an empty index that the check fills, and the caller closes.
+	Records *index.Records
 }
 
 // Tree reads every page and record of a commit. It shows each record to see once, which
 // spares the caller a second read.
 func (w Witness) Tree(ctx context.Context, s Subject, see store.Visit) (*Report, error) {
 	c := w.newComparison(s.Buckets, s.Index)
-	defer c.keys.Records.Close()
+	if s.Records == nil {
+		defer c.keys.Records.Close()
+	} else {
+		c.keys.Records = s.Records
+	}
 	c.file = s.File
 	trace := newCompactionTrace(s.Buckets)
 	hashMatches := true

@@ -13,7 +13,11 @@ import (
 const Forms = `RFC 3339, a local time such as "2026-03-01 14:10" or 14:10, or a duration ago such as 20m`
 
 // Flag is a pflag.Value for a time. Its Time is zero until it is set.
-type Flag struct{ Time time.Time }
+type Flag struct {
+	Time time.Time
+	// timeOfDay is the text, if that has neither a date nor a duration.
+	timeOfDay string
+}
 
 // Type names the value in the help.
 func (f *Flag) Type() string { return "time" }
@@ -27,9 +31,26 @@ func (f *Flag) String() string {
 }
 
 // Set parses the text against this machine's clock and time zone.
-func (f *Flag) Set(text string) (err error) {
-	f.Time, err = Parse(text, time.Now())
+func (f *Flag) Set(text string) error { return f.SetAt(text, time.Now()) }
+
+// SetAt is Set with another present.
+func (f *Flag) SetAt(text string, now time.Time) (err error) {
+	*f = Flag{}
+	if timeOfDayForm.MatchString(text) {
+		f.timeOfDay = text
+	}
+	f.Time, err = Parse(text, now)
 	return err
+}
+
+// Near moves a time of day to the day on which it lies nearest to another time. It leaves a
+// time that has a date as it is.
+func (f *Flag) Near(other time.Time) (time.Time, error) {
+	const halfDay = 12 * time.Hour
+	if f.timeOfDay == "" {
+		return f.Time, nil
+	}
+	return Parse(f.timeOfDay, other.Add(halfDay).In(f.Time.Location()))
 }
 
 // IsSet reports whether the flag was given.
@@ -38,7 +59,8 @@ func (f *Flag) IsSet() bool { return !f.Time.IsZero() }
 var errForm = errors.New("expected " + Forms)
 
 var (
-	absoluteForm = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)?[T ]?(\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(Z|UTC|GMT|[+-]\d\d:?\d\d)?$`)
+	absoluteForm  = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)?[T ]?(\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(Z|UTC|GMT|[+-]\d\d:?\d\d)?$`)
+	timeOfDayForm = regexp.MustCompile(`^\s*\d\d?:\d\d`)
 	// Go's programs log the zone's name after its offset. Alone, a name is ambiguous.
 	namedOffset  = regexp.MustCompile(`([+-]\d\d:?\d\d) [A-Z]{3,5}$`)
 	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?([A-Z]+) ?`)

@@ -41,6 +41,9 @@ type Readings struct {
 // Start forgets all readings so far.
 func (r *Readings) Start(int64) { *r = Readings{Decrypt: r.Decrypt} }
 
+// HasEncrypted reports whether some value was passed over because there is no Decrypt.
+func (r *Readings) HasEncrypted() bool { return r.encrypted > 0 }
+
 // Visit takes in a db's record, placed by its revision.
 func (r *Readings) Visit(record *db.Record) {
 	r.add(record.Main, record.Key, record.Value, record.Version > 1)

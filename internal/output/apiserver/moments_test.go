@@ -98,6 +98,7 @@ func TestOneServerAnswersForAnyTime(t *testing.T) {
 		c.get(path, at).has().warns("")
 	}
 	c.get("/api/v1/namespaces/shop/secrets/db", at).has(`"password":"czNjcmV0LW9mLXNob3A="`)
+	c.get("/openapi/v3/apis/apps/v1").has(`"util.intstr.IntOrString":{}`)
 	c.get("/version").has(`"minor":"34"`)
 
 	created := c.get("/api/v1/namespaces?fieldSelector=metadata.name=shop", at).list().Items[0].CreationTimestamp

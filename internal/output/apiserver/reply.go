@@ -36,7 +36,7 @@ func statusOf(err error) *metav1.Status {
 	switch {
 	case errors.As(err, &known):
 	case errors.Is(err, keys.ErrCompacted):
-		known = apierrors.NewResourceExpired(err.Error())
+		known = apierrors.NewResourceExpired(err.Error() + "; give serve an older backup as one more source")
 	case errors.Is(err, keys.ErrFuture), errors.Is(err, clock.ErrNoClock), errors.As(err, &outside):
 		known = apierrors.NewBadRequest(err.Error())
 	case errors.Is(err, context.DeadlineExceeded):

@@ -62,21 +62,26 @@ func (x *exchange) route(ctx context.Context) (err error) {
 	}
 	parts := strings.Split(strings.Trim(x.request.URL.Path, "/"), "/")
 	t, isResource := parseTarget(parts)
+	isReview := x.request.Method == http.MethodPost && strings.HasPrefix(t.resource, "selfsubject")
 	switch {
 	case slices.Contains([]string{"log", "exec", "attach", "portforward", "proxy"}, t.subresource):
 		return notInEtcd(fmt.Sprintf("%s/%s needs a running node", t.resource, t.subresource))
-	case x.request.Method == http.MethodPost && strings.HasPrefix(t.resource, "selfsubject"):
-		return x.review()
-	case x.request.Method != http.MethodGet:
+	case x.request.Method != http.MethodGet && !isReview:
 		return errReadOnly
 	case strings.HasSuffix(t.api.Group, "metrics.k8s.io"), parts[0] == "metrics":
 		return errNoMetrics
 	}
-	if x.moment, err = x.askedMoment(); err != nil {
-		if !isResource { // clients do not print why discovery has failed
-			x.warn(err.Error())
-		}
+	x.moment, err = x.askedMoment()
+	switch {
+	case err != nil && isResource:
 		return err
+	case err != nil: // a client would bury a failure of discovery in retries
+		x.warn(err.Error())
+		x.moment = x.usual
+	}
+	// The moment comes first, or "auth can-i --as USER" would seem to answer for that user.
+	if isReview {
+		return x.review()
 	}
 	api, err := x.moment.API()
 	if err != nil {
@@ -94,25 +99,35 @@ func (x *exchange) askedMoment() (*browse.Moment, error) {
 		return x.usual, nil
 	}
 	if number, isRevision := strings.CutPrefix(asked, "rev="); isRevision {
-		return x.momentOf(number)
+		revision, err := parseRevision(number)
+		if err != nil {
+			return nil, err
+		}
+		return x.sources.AtRevision(revision)
 	}
-	when, err := clock.Parse(asked, time.Now())
-	if err != nil {
+	// A duration counts from the start, so that all requests of one command mean the same moment.
+	var when clock.Flag
+	if when.SetAt(asked, x.started) != nil {
 		return nil, apierrors.NewBadRequest("here --as names a moment and no user: rev=NUMBER, " + clock.Forms)
 	}
-	return x.cluster.AtTime(when)
+	return x.sources.AtTime(when)
+}
+
+func parseRevision(text string) (int64, error) {
+	revision, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || revision < 0 {
+		return 0, apierrors.NewBadRequest(fmt.Sprintf("%q is no revision", text))
+	}
+	return revision, nil
 }
 
 // momentOf takes a resourceVersion. That of the request's own moment keeps its time.
 func (x *exchange) momentOf(version string) (*browse.Moment, error) {
-	revision, err := strconv.ParseInt(version, 10, 64)
-	switch {
-	case err != nil || revision < 0:
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("%q is no revision", version))
-	case x.moment != nil && (revision == 0 || revision == x.moment.Revision):
-		return x.moment, nil
+	revision, err := parseRevision(version)
+	if err != nil || revision == 0 || revision == x.moment.Revision {
+		return x.moment, err
 	}
-	return x.cluster.AtRevision(revision)
+	return x.sources.AtRevision(revision)
 }
 
 // target is a path such as /apis/apps/v1/namespaces/shop/deployments/web/scale.
@@ -145,10 +160,15 @@ func parseTarget(parts []string) (t target, isResource bool) {
 // read answers a get, a list or a watch.
 func (x *exchange) read(ctx context.Context, api *browse.API, t target) error {
 	r := api.Find(t.api, t.resource)
-	switch {
-	case r == nil, !r.Namespaced && t.namespace != "", r.Namespaced && t.name != "" && t.namespace == "":
+	if r == nil || !r.Namespaced && t.namespace != "" || r.Namespaced && t.name != "" && t.namespace == "" {
 		return errNoResource
-	case t.subresource != "" && !slices.Contains(r.Subresources, t.subresource):
+	}
+	x.warn(r.Deprecation(int(api.Release.Minor())))
+	lacksSubresource := t.subresource != "" && !slices.Contains(r.Subresources, t.subresource)
+	switch {
+	case lacksSubresource && r.IsCustom(): // the real server's words
+		return apierrors.NewNotFound(r.GroupResource(), t.name)
+	case lacksSubresource:
 		return errNoResource
 	case r.Folder == "":
 		return notInEtcd(r.Name + " are never stored")
@@ -157,7 +177,6 @@ func (x *exchange) read(ctx context.Context, api *browse.API, t target) error {
 	if err != nil {
 		return err
 	}
-	x.warn(r.Deprecation(int(api.Release.Minor())))
 	query := browse.Query{Resource: r, Namespace: t.namespace, Name: t.name}
 	if t.name != "" {
 		return x.get(ctx, query, t.subresource, form)

@@ -44,7 +44,8 @@ const (
 type Server struct {
 	URL string
 
-	cluster *browse.Cluster
+	sources *browse.Sources
+	started time.Time
 	// usual is the moment of a request that names none.
 	usual       *browse.Moment
 	token       string
@@ -58,7 +59,7 @@ type Server struct {
 }
 
 // Start listens on a free port, with a new certificate and token.
-func Start(ctx context.Context, cluster *browse.Cluster, usual *browse.Moment) (*Server, error) {
+func Start(ctx context.Context, sources *browse.Sources, usual *browse.Moment) (*Server, error) {
 	certificate, err := newCertificate()
 	if err != nil {
 		return nil, err
@@ -68,7 +69,7 @@ func Start(ctx context.Context, cluster *browse.Cluster, usual *browse.Moment) (
 		return nil, err
 	}
 	s := &Server{
-		URL: "https://" + listener.Addr().String(), cluster: cluster, usual: usual, token: rand.Text(),
+		URL: "https://" + listener.Addr().String(), sources: sources, started: time.Now(), usual: usual, token: rand.Text(),
 		certificate: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]}),
 		listBuffers: make(chan *bytes.Buffer, mostLists),
 	}

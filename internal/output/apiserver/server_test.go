@@ -52,6 +52,7 @@ func TestWhatIsRefused(t *testing.T) {
 	const review = `{"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": {"verb": %q}}}`
 	c.do(http.MethodPost, reviews, fmt.Sprintf(review, "list")).is(http.StatusCreated, `"allowed":true`)
 	c.do(http.MethodPost, reviews, fmt.Sprintf(review, "patch")).is(http.StatusCreated, `"allowed":false`)
+	c.do(http.MethodPost, reviews, fmt.Sprintf(review, "list"), "Impersonate-User: alice").is(http.StatusBadRequest, "names a moment")
 	c.do(http.MethodPost, reviews, strings.Repeat(" ", mostBodyBytes+1)).is(http.StatusRequestEntityTooLarge)
 }
 
@@ -107,6 +108,32 @@ func TestOtherKindsAndOlderVersionsAreServed(t *testing.T) {
 	c.get("/apis/networking.k8s.io/v1/ingresses").names("web").warns("stored as v1beta1")
 	c.get("/apis/autoscaling/v2/horizontalpodautoscalers").has(`"averageUtilization":60`)
 	c.get("/apis/autoscaling/v1/horizontalpodautoscalers", asTable).has(`/60%`)
+}
+
+func TestAnOldReleaseServesItsOwnVersions(t *testing.T) {
+	c := serveForged(t, func(c *forge.Cluster) {
+		for _, name := range []string{"v1.apiextensions.k8s.io", "v1.networking.k8s.io", "v1beta1.batch", "v1beta1.discovery.k8s.io", "v1beta1.networking.k8s.io"} {
+			c.Put("/registry/apiregistration.k8s.io/apiservices/"+name, `{"apiVersion": "apiregistration.k8s.io/v1beta1", "kind": "APIService"}`)
+		}
+		c.Put("/registry/ingress/shop/web",
+			`{"apiVersion": "networking.k8s.io/v1beta1", "kind": "Ingress", "metadata": {"name": "web"}, "spec": {"backend": {"serviceName": "web"}, "rules": [{"host": "a.example"}]}}`)
+	})
+	c.get("/version").has(`"minor":"17"`)
+	c.get("/apis/networking.k8s.io/v1beta1/ingresses").has(`"serviceName":"web"`).warns("")
+	c.get("/apis/networking.k8s.io/v1beta1/ingresses", asTable).has(`"a.example"`)
+	c.get("/apis/batch/v1beta1/cronjobs").names("")
+	for _, path := range []string{"/apis/networking.k8s.io/v1/ingresses", "/apis/batch/v1/cronjobs", "/apis/batch/v1beta1/jobs", "/apis/policy/v1beta1"} {
+		c.get(path).is(http.StatusNotFound)
+	}
+}
+
+func TestAReadAddsTheLastDefaults(t *testing.T) {
+	c := serveForged(t, func(c *forge.Cluster) {
+		c.Put("/registry/namespaces/shop", protobufOf(t, "v1", "Namespace", "shop"))
+		c.Put("/registry/persistentvolumeclaims/shop/data", protobufOf(t, "v1", "PersistentVolumeClaim", "data"))
+	})
+	c.get("/api/v1/persistentvolumeclaims", asTable).has(`["data","Pending",`)
+	c.get("/api/v1/namespaces?labelSelector=kubernetes.io/metadata.name=shop").names("shop")
 }
 
 func TestPagesAndListsLargerThanTheBuffer(t *testing.T) {

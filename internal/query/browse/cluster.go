@@ -1,6 +1,6 @@
 // Package browse answers Kubernetes' questions about a view, at any moment within reach.
 //
-//	Cluster ──At──▶ Moment ──▶ Catalog, Get, List, Watch
+//	Sources ──▶ Cluster ──At──▶ Moment ──▶ API, or Read ──▶ List, Play
 //
 // Keys come from an index, and a value is read and decoded when an answer needs it. So memory
 // does not grow with the objects. Many goroutines may use a Cluster and its Moments.
@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/internal/engine/index"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/kube"
@@ -24,6 +25,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/kube/times"
 	"github.com/etcdrescue/etcdrescue/internal/query/keys"
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
+	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
 // ErrNoKubernetes means that no key lies where an API server keeps its objects.
@@ -38,33 +40,74 @@ type Options struct {
 // Cluster is the history of one Kubernetes cluster.
 type Cluster struct {
 	encryption *encryption.Config
-	prefixes   kube.Prefixes
+	// lacksKeys means that values are encrypted, and encryption is nil.
+	lacksKeys bool
+	prefixes  kube.Prefixes
 	// root is the cluster's --etcd-prefix, with a slash at its end.
 	root string
 	// timeline is nil if the data has no clock.
 	timeline *clock.Timeline
-	newest   *keys.Stretch
+	// end is the last time in the data, or zero.
+	end    time.Time
+	newest *keys.Stretch
 
 	// lifetime is for work whose result is kept. One client that hangs up must not end that.
 	lifetime context.Context //nolint:containedctx // see above
 
 	// reading guards the view, which is for one goroutine, and the stretches that came from it.
-	reading sync.Mutex
+	reading *sync.Mutex
 	view    *session.View
 	older   []*keys.Stretch
 
 	caching sync.Mutex
-	recent  []*state
+	recent  []recentState
 }
 
-func (o *Observer) cluster(ctx context.Context, view *session.View, newest *keys.Stretch) (c *Cluster, err error) {
-	o.records.Seal()
-	c = &Cluster{encryption: o.options.Encryption, view: view, newest: newest, lifetime: progress.With(ctx, nil)}
-	if err := c.findRoot(ctx, o.options.EtcdPrefix); err != nil {
+type recentState struct {
+	revision int64
+	read     func() (*state, error)
+}
+
+func (o Options) newReadings() *clock.Readings {
+	if o.Encryption == nil {
+		return &clock.Readings{}
+	}
+	return &clock.Readings{Decrypt: o.Encryption.Content}
+}
+
+// Open indexes a view that was built for another question. The cluster can be used until ctx ends.
+func Open(ctx context.Context, view *session.View, options Options) (*Cluster, error) {
+	state, err := view.State(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if c.timeline, err = times.Complete(ctx, view, &o.readings); err != nil && !errors.Is(err, clock.ErrNoClock) {
+	records, readings := index.NewRecords(view.Scratch()), options.newReadings()
+	err = state.Scan(ctx, func(r *db.Record) error {
+		records.Add(r)
+		readings.Visit(r)
+		return nil
+	})
+	if err != nil {
 		return nil, err
+	}
+	records.Seal()
+	return newCluster(ctx, view, options, keys.NewStretch(view, state, records), readings)
+}
+
+// newCluster takes readings that have seen the records of newest.
+func newCluster(ctx context.Context, view *session.View, options Options, newest *keys.Stretch, readings *clock.Readings) (c *Cluster, err error) {
+	c = &Cluster{
+		encryption: options.Encryption, lacksKeys: readings.HasEncrypted(), view: view, newest: newest,
+		lifetime: progress.With(ctx, nil), reading: new(sync.Mutex),
+	}
+	if err := c.findRoot(ctx, options.EtcdPrefix); err != nil {
+		return nil, err
+	}
+	if c.timeline, err = times.Complete(ctx, view, readings); err != nil && !errors.Is(err, clock.ErrNoClock) {
+		return nil, err
+	}
+	if c.timeline != nil {
+		c.end = c.timeline.Newest()
 	}
 	return c, nil
 }
@@ -97,7 +140,7 @@ type Moment struct {
 	Time time.Time
 	// Notes say how the moment was found.
 	Notes []string
-	// vagueness is set if writes are in doubt over much more than the usual lease period.
+	// vagueness is the warning for a time that is far from any clock reading.
 	vagueness string
 	*state
 }
@@ -112,21 +155,29 @@ type state struct {
 	API func() (*API, error)
 }
 
-// AtTime fails with clock.ErrNoClock, a *clock.OutsideError or keys.ErrCompacted.
-func (c *Cluster) AtTime(when time.Time) (*Moment, error) {
+func (c *Cluster) find(when time.Time) (clock.Moment, error) {
 	if c.timeline == nil {
-		return nil, clock.ErrNoClock
+		return clock.Moment{}, clock.ErrNoClock
 	}
-	found, err := c.timeline.At(when)
+	return c.timeline.At(when)
+}
+
+// isVague reports whether writes are in doubt over much more than the usual lease period.
+func isVague(found clock.Moment) bool {
+	return found.Latest > found.Revision && found.Doubt() > time.Minute
+}
+
+func (c *Cluster) atTime(when time.Time) (*Moment, error) {
+	found, err := c.find(when)
 	if err != nil {
 		return nil, err
 	}
 	m, err := c.AtRevision(found.Revision)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s is revision %d: %w", clock.Format(when), found.Revision, err)
 	}
 	m.Time, m.Notes = when, append([]string{found.String()}, m.Notes...)
-	if found.Latest > found.Revision && found.Doubt() > time.Minute {
+	if isVague(found) {
 		m.vagueness = found.String()
 	}
 	return m, nil
@@ -142,6 +193,9 @@ func (c *Cluster) AtRevision(revision int64) (*Moment, error) {
 	if m.Time.IsZero() {
 		m.Time, m.Notes = time.Now(), append(m.Notes, "the data has no clock, so ages count up to the present")
 	}
+	if c.lacksKeys {
+		m.Notes = append(m.Notes, "encrypted objects show only their names, and helm finds no release in them; --encryption-config opens them")
+	}
 	return m, nil
 }
 
@@ -154,16 +208,25 @@ func (c *Cluster) timeOf(revision int64) time.Time {
 	return cmp.Or(written.NotBefore, written.NotAfter)
 }
 
+// stateAt also remembers a failure. That can take a read of the whole log, and one
+// kubectl command sends dozens of requests.
 func (c *Cluster) stateAt(revision int64) (*state, error) {
 	const kept = 4 // each holds the schemas of all CRDs
+	c.caching.Lock()
+	i := slices.IndexFunc(c.recent, func(r recentState) bool { return r.revision == revision })
+	if i < 0 {
+		read := sync.OnceValues(func() (*state, error) { return c.readState(revision) })
+		i, c.recent = 0, append([]recentState{{revision, read}}, c.recent[:min(len(c.recent), kept-1)]...)
+	}
+	read := c.recent[i].read
+	c.caching.Unlock()
+	return read()
+}
+
+func (c *Cluster) readState(revision int64) (*state, error) {
 	stretch, err := c.stretchOf(revision)
 	if err != nil {
 		return nil, err
-	}
-	c.caching.Lock()
-	defer c.caching.Unlock()
-	if i := slices.IndexFunc(c.recent, func(s *state) bool { return s.Revision == revision }); i >= 0 {
-		return c.recent[i], nil
 	}
 	s := &state{Revision: revision, cluster: c, stretch: stretch}
 	asked := revision
@@ -174,7 +237,6 @@ func (c *Cluster) stateAt(revision int64) (*state, error) {
 		return nil, err
 	}
 	s.API = sync.OnceValues(func() (*API, error) { return s.readAPI(c.lifetime) })
-	c.recent = append([]*state{s}, c.recent[:min(len(c.recent), kept-1)]...)
 	return s, nil
 }
 

@@ -29,6 +29,11 @@ func NewStretch(t *session.View, state *replay.Result, records *index.Records) *
 	return &Stretch{Records: records, First: t.Base.Store.Compacted, Last: state.Revision, Notes: caveatsOf(state), view: t}
 }
 
+// HoldsWhole reports whether a revision lies in the stretch, and a db has given all its keys.
+func (s *Stretch) HoldsWhole(revision int64) bool {
+	return s.logged == nil && s.First <= revision && revision <= s.Last
+}
+
 // ReadStretch finds the stretch of a revision that compaction has removed from the db. It
 // replays the log on an older db. If there is none, it takes what it can from the log.
 // known are the stretches of earlier calls, of which it may return one.
@@ -37,7 +42,7 @@ func ReadStretch(ctx context.Context, t *session.View, revision int64, known []*
 	for _, s := range known {
 		if s.logged != nil {
 			logged = s
-		} else if s.First <= revision && revision <= s.Last {
+		} else if s.HoldsWhole(revision) {
 			return s, nil
 		}
 	}
@@ -50,7 +55,7 @@ func ReadStretch(ctx context.Context, t *session.View, revision int64, known []*
 	case err != nil:
 		return nil, err
 	}
-	records, err := index.ReadRecords(ctx, state.Store, t.Scratch())
+	records, err := older.Records(ctx, state)
 	s := NewStretch(older, state, records)
 	s.Notes = append(s.Notes, fmt.Sprintf("the revision is compacted, so the keys come from %s and the WAL", older.Base.Name()))
 	return s, err

@@ -73,7 +73,7 @@ func (t *Table) Add(key, value []byte) {
 	}
 }
 
-// Seal ends the filling.
+// Seal ends the filling. It can go on later, while no cursor is in use.
 func (t *Table) Seal() {
 	if len(t.rows) > 0 {
 		t.flush()
