@@ -63,12 +63,13 @@ var storedVerbs = metav1.Verbs{"create", "delete", "deletecollection", "get", "l
 
 func isAmong(word, words string) bool { return slices.Contains(strings.Fields(words), word) }
 
-// BuiltIn returns the built-in resources of every release. folderOf takes a plural.
-func BuiltIn(folderOf func(resource string) string) (all Catalog) {
+// BuiltIn returns the built-in resources of every release, as a minor release treats them.
+// folderOf takes a plural.
+func BuiltIn(minor int, folderOf func(resource string) string) (all Catalog) {
 	for _, a := range builtIn {
 		for kind := range strings.FieldsSeq(a.namespaced + " " + a.clusterWide + " " + a.notStored) {
 			r := newResource(a.WithKind(kind))
-			r.Namespaced = isAmong(kind, a.namespaced+" Binding LocalSubjectAccessReview")
+			r.minor, r.Namespaced = minor, isAmong(kind, a.namespaced+" Binding LocalSubjectAccessReview")
 			if isAmong(kind, a.notStored) {
 				r.Verbs, r.Subresources = metav1.Verbs{"create"}, nil
 			} else {
@@ -133,4 +134,3 @@ func Found(kind schema.GroupVersionKind, plural, folder string, isNamespaced boo
 	r.Name, r.Folder, r.Namespaced = plural, folder, isNamespaced
 	return r
 }
-

@@ -41,7 +41,7 @@ func (r *Resource) Convert(stored objects.Typed) (Object, error) {
 	if kind.Kind != r.Kind {
 		return o, fmt.Errorf("it is a %s", kind.Kind)
 	}
-	fillDefaults(stored)
+	r.fillDefaults(stored)
 	var isWhole bool
 	var err error
 	if o.Served, isWhole, err = convert(stored, r.kind()); err != nil {
@@ -96,6 +96,9 @@ func copyFields(from objects.Typed, to schema.GroupVersionKind) (converted objec
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(from)
 	if err != nil {
 		return nil, false, err
+	}
+	if to.Version == "v1" {
+		renameBetaFields(to.Kind, fields)
 	}
 	err = runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(fields, converted, true)
 	if runtime.IsStrictDecodingError(err) {

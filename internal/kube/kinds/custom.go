@@ -66,9 +66,9 @@ func (r *Resource) schemaOf(version string) *apiextensionsv1.JSONSchemaProps {
 	return nil
 }
 
-// Deprecation returns the warning that a minor release attaches to this version, or "".
-func (r *Resource) Deprecation(minor int) string {
-	if r.kind() == api("", "v1").WithKind("Endpoints") && minor >= 33 {
+// Deprecation returns the warning that the API server attaches to this version, or "".
+func (r *Resource) Deprecation() string {
+	if r.kind() == api("", "v1").WithKind("Endpoints") && r.minor >= 33 {
 		return "v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice"
 	}
 	if r.custom == nil || !r.definition(r.Version).Deprecated {

@@ -13,7 +13,7 @@ import (
 // fillDefaults adds what only a read shows. The API server applies its defaults to a request,
 // then prepares the object for storage, and applies them again whenever it reads it. Until the
 // next write, the stored object lacks what the second round adds.
-func fillDefaults(stored objects.Typed) {
+func (r *Resource) fillDefaults(stored objects.Typed) {
 	switch o := stored.(type) {
 	case *corev1.PersistentVolumeClaim:
 		o.Status.Phase = cmp.Or(o.Status.Phase, corev1.ClaimPending)
@@ -23,7 +23,10 @@ func fillDefaults(stored objects.Typed) {
 		if len(o.Labels) == 0 {
 			o.Labels = o.Spec.Template.Labels
 		}
-	case *corev1.Namespace: // one that is older than Kubernetes 1.21 lacks the label
-		metav1.SetMetaDataLabel(&o.ObjectMeta, corev1.LabelMetadataName, o.Name)
+	case *corev1.Namespace:
+		const firstWithLabel = 21 // a namespace may be older than that release
+		if r.minor >= firstWithLabel {
+			metav1.SetMetaDataLabel(&o.ObjectMeta, corev1.LabelMetadataName, o.Name)
+		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/kube/objects"
 )
 
-// node is a JSON object of an OpenAPI document. Schemas nest freely and have open-ended keys.
+// node is a JSON object with no Go type, such as a schema, which nests freely and has open-ended keys.
 type node = map[string]any
 
 const kindMark = "x-kubernetes-group-version-kind"

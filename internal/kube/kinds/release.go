@@ -49,9 +49,9 @@ func RaisedByKubelet(release *version.Version, object objects.Typed) *version.Ve
 	return kubelet
 }
 
-// ServedBy returns the built-in resources of a minor release: those in the catalog, and
-// their alpha and beta versions that are among the names of its APIServices.
-func (c Catalog) ServedBy(minor int, apiServices []string) Catalog {
+// Served returns the built-in resources that their release has: those in the catalog, and
+// their alpha and beta versions that are among the names of the cluster's APIServices.
+func (c Catalog) Served(apiServices []string) Catalog {
 	served := slices.Clone(c)
 	for _, name := range apiServices {
 		version, group, _ := strings.Cut(name, ".")
@@ -66,7 +66,7 @@ func (c Catalog) ServedBy(minor int, apiServices []string) Catalog {
 			}
 		}
 	}
-	return slices.DeleteFunc(served, func(r *Resource) bool { return !isInRelease(r.kind(), minor) })
+	return slices.DeleteFunc(served, func(r *Resource) bool { return !isInRelease(r.kind(), r.minor) })
 }
 
 // isInRelease asks the kind's Go type.

@@ -28,6 +28,8 @@ type Resource struct {
 
 	// usual is the version from which columns and field selectors are read.
 	usual schema.GroupVersionKind
+	// minor is the cluster's release, for a built-in resource.
+	minor int
 	// custom is nil unless a CRD defines the resource.
 	custom *apiextensionsv1.CustomResourceDefinition
 }

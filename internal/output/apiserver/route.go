@@ -163,7 +163,7 @@ func (x *exchange) read(ctx context.Context, api *browse.API, t target) error {
 	if r == nil || !r.Namespaced && t.namespace != "" || r.Namespaced && t.name != "" && t.namespace == "" {
 		return errNoResource
 	}
-	x.warn(r.Deprecation(int(api.Release.Minor())))
+	x.warn(r.Deprecation())
 	lacksSubresource := t.subresource != "" && !slices.Contains(r.Subresources, t.subresource)
 	switch {
 	case lacksSubresource && r.IsCustom(): // the real server's words

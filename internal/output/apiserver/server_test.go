@@ -93,7 +93,12 @@ func TestOtherKindsAndOlderVersionsAreServed(t *testing.T) {
 		c.Put("/kubernetes.io/po\x1bds/shop/web", "damaged")
 		c.Put("/kubernetes.io/cronjobs/shop/nightly", protobufOf(t, "batch/v1beta1", "CronJob", "nightly"))
 		c.Put("/kubernetes.io/ingress/shop/web",
-			`{"apiVersion": "networking.k8s.io/v1beta1", "kind": "Ingress", "metadata": {"name": "web"}, "spec": {"backend": {"serviceName": "web"}}}`)
+			`{"apiVersion": "networking.k8s.io/v1beta1", "kind": "Ingress", "metadata": {"name": "web"}, "spec": {"backend": {"serviceName": "web", "servicePort": 80},
+				"rules": [{"http": {"paths": [{"backend": {"serviceName": "db", "servicePort": "sql"}}]}}]}}`)
+		c.Put("/kubernetes.io/prioritylevelconfigurations/low", `{"apiVersion": "flowcontrol.apiserver.k8s.io/v1beta2", "kind": "PriorityLevelConfiguration",
+			"metadata": {"name": "low"}, "spec": {"limited": {"assuredConcurrencyShares": 5}}}`)
+		c.Put("/kubernetes.io/endpointslices/shop/web",
+			`{"apiVersion": "discovery.k8s.io/v1beta1", "kind": "EndpointSlice", "metadata": {"name": "web"}, "endpoints": [{"topology": {"a": "b"}}]}`)
 		c.Put("/kubernetes.io/horizontalpodautoscalers/shop/web",
 			`{"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": {"targetCPUUtilizationPercentage": 60}}`)
 	})
@@ -105,7 +110,10 @@ func TestOtherKindsAndOlderVersionsAreServed(t *testing.T) {
 	}
 	c.get("/apis/resource.k8s.io/v1").is(http.StatusNotFound)
 	c.get("/apis/batch/v1/namespaces/shop/cronjobs/nightly").has(`"apiVersion":"batch/v1"`).warns("")
-	c.get("/apis/networking.k8s.io/v1/ingresses").names("web").warns("stored as v1beta1")
+	c.get("/apis/networking.k8s.io/v1/ingresses").warns("").
+		has(`"defaultBackend":{"service":{"name":"web","port":{"number":80}}}`, `"backend":{"service":{"name":"db","port":{"name":"sql"}}}`)
+	c.get("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations").has(`"nominalConcurrencyShares":5`).warns("")
+	c.get("/apis/discovery.k8s.io/v1/endpointslices").names("web").warns("stored as v1beta1")
 	c.get("/apis/autoscaling/v2/horizontalpodautoscalers").has(`"averageUtilization":60`)
 	c.get("/apis/autoscaling/v1/horizontalpodautoscalers", asTable).has(`/60%`)
 }

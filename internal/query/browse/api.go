@@ -51,8 +51,8 @@ func (s *state) readAPI(ctx context.Context) (*API, error) {
 	if err != nil {
 		return nil, err
 	}
-	builtIn := kinds.BuiltIn(c.folderOf)
-	catalog := builtIn.ServedBy(int(release.Minor()), apiServices)
+	builtIn := kinds.BuiltIn(int(release.Minor()), c.folderOf)
+	catalog := builtIn.Served(apiServices)
 	err = s.eachReadable(ctx, c.folderOf("customresourcedefinitions"), func(crd objects.Typed) error {
 		catalog = append(catalog, kinds.Custom(crd, c.folderOf)...)
 		return nil
