@@ -121,6 +121,8 @@ func (p *page) gather(ctx context.Context, after string, limit int64) error {
 			p.lastHeld, unsorted = item.Place, append(unsorted, item)
 		case p.held.Len() < heldBytes:
 			p.lastHeld, err = item.Place, p.write(p.held, item)
+		default:
+			err = p.write(io.Discard, item)
 		}
 		p.last = item.Place
 		if p.count++; p.count == limit && err == nil {
@@ -136,10 +138,15 @@ func (p *page) gather(ctx context.Context, after string, limit int64) error {
 }
 
 func (p *page) write(to io.Writer, item *browse.Item) error {
+	encoded, err := p.reader.Encode(item, func(item *browse.Item) any { return p.form.element(item, p.reader.Resource, p.now) })
+	if err != nil {
+		return err
+	}
 	if p.held.Len() > 0 {
 		_, _ = io.WriteString(to, ",") // a failure shows in the next write too
 	}
-	return json.NewEncoder(to).Encode(p.form.element(item, p.reader.Resource, p.now))
+	_, err = to.Write(encoded)
+	return err
 }
 
 func (p *page) send(ctx context.Context, to io.Writer, metadata metav1.ListMeta) error {

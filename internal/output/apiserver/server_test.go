@@ -1,18 +1,24 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
 	"github.com/etcdrescue/etcdrescue/fixtures/forge"
+	"github.com/etcdrescue/etcdrescue/internal/kube"
 	"github.com/etcdrescue/etcdrescue/internal/query/browse"
 )
 
@@ -73,6 +79,49 @@ func TestAnUnreadableObjectIsListedByName(t *testing.T) {
 	if a := c.get(configMaps+"/c", asTable).has().warns("aescbc"); strings.Contains(a.warnings, "\x1b") {
 		t.Errorf("a control byte reaches the terminal: %q", a.warnings)
 	}
+}
+
+// Each value is one that a real cluster stored, with some bytes changed.
+func TestNoDamagedValueFailsAListOrAWatch(t *testing.T) {
+	const copies = 60
+	truth := serve(t, browse.Options{}, fixtures.UnpackKube(t).Dir)
+	random := rand.New(rand.NewPCG(1, 1))
+	apis := map[string]string{
+		"pods": "/api/v1/", "events": "/apis/events.k8s.io/v1/", "services": "/api/v1/",
+		"controllerrevisions": "/apis/apps/v1/", "deployments": "/apis/apps/v1/", "jobs": "/apis/batch/v1/",
+	}
+	c := serveForged(t, func(c *forge.Cluster) {
+		for _, resource := range slices.Sorted(maps.Keys(apis)) {
+			sound := truth.firstAsProtobuf(resource)
+			for i := range copies {
+				damaged := slices.Clone(sound)
+				for range 1 + i%3 {
+					damaged[random.IntN(len(damaged))] = byte(random.IntN(256))
+				}
+				c.Put(kube.Prefixes{}.AsStored(fmt.Sprint("/registry/", resource, "/shop/", i)), string(damaged))
+			}
+		}
+	})
+	for resource, api := range apis {
+		path := api + resource
+		listed, watched, rows := c.get(path).list(), c.get(path+"?watch=1").has().body, c.get(path, asTable).has().body
+		if len(listed.Items) != copies || strings.Count(watched, `{"type":"ADDED"`) != copies || strings.Count(rows, `{"cells":`) != copies {
+			t.Errorf("%s: some of %d objects are missing", resource, copies)
+		}
+	}
+	c.get("/apis/apps/v1/controllerrevisions").warns("only the name is shown")
+}
+
+// firstAsProtobuf returns an object of a resource as it is stored.
+func (c client) firstAsProtobuf(resource string) (stored []byte) {
+	api, err := c.server.usual.API()
+	fixtures.Check(c.t, err)
+	r := api.InFolder(kube.Prefixes{}.AsStored("/registry/" + resource + "/"))
+	fixtures.Check(c.t, c.server.usual.Read(browse.Query{Resource: r}).List(c.t.Context(), "", func(item *browse.Item) error {
+		stored, err = runtime.Encode(protobuf.NewSerializer(nil, nil), item.Served)
+		return cmp.Or(err, browse.Stop)
+	}))
+	return stored
 }
 
 func protobufOf(t *testing.T, apiVersion, kind, name string) string {

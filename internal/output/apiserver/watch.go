@@ -1,7 +1,9 @@
 package apiserver
 
 import (
+	"context"
 	"encoding/json"
+	"io"
 	"net/http"
 	"strconv"
 	"time"
@@ -42,37 +44,17 @@ func (x *exchange) watch(query browse.Query, options metav1.ListOptions, f form)
 	wait := time.NewTimer(time.Duration(min(ptr.Deref(options.TimeoutSeconds, 0), int64(watchTime/time.Second))) * time.Second)
 	defer wait.Stop()
 
-	each := func(reader *browse.Reader, visit func(browse.Event) error, afterState func() error) error {
-		if sendsState {
-			err := reader.List(ctx, "", func(item *browse.Item) error {
-				return visit(browse.Event{Type: watch.Added, Item: item, Time: x.moment.Time})
-			})
-			if err != nil {
-				return err
-			}
-		}
-		if err := afterState(); err != nil || keepsACache(options) {
-			return err
-		}
-		return reader.Play(ctx, visit)
+	w := playback{
+		moment: x.moment, form: f, sendsState: sendsState, sendsChanges: !keepsACache(options),
+		marksEndOfState: ptr.Deref(options.SendInitialEvents, false) && options.AllowWatchBookmarks,
 	}
 	// Warnings go before the events, so a first pass collects them. Its error comes again in the second.
 	trial := x.moment.Read(query)
-	_ = each(trial, func(browse.Event) error { return nil }, func() error { return nil })
+	_ = w.write(ctx, trial, io.Discard)
 	x.warn(trial.Warnings()...)
 	x.begin(http.StatusOK)
-
-	out := json.NewEncoder(x.reply)
-	err = each(x.moment.Read(query), func(e browse.Event) error {
-		return out.Encode(watchEvent{e.Type, f.single(e.Item, query.Resource.Layout, e.Time)})
-	}, func() error {
-		if !ptr.Deref(options.SendInitialEvents, false) || !options.AllowWatchBookmarks {
-			return nil
-		}
-		return out.Encode(watchEvent{watch.Bookmark, f.single(x.endOfState(query.Resource), query.Resource.Layout, x.moment.Time)})
-	})
-	if err != nil {
-		return out.Encode(watchEvent{watch.Error, statusOf(err)})
+	if err := w.write(ctx, x.moment.Read(query), x.reply); err != nil {
+		return json.NewEncoder(x.reply).Encode(watchEvent{watch.Error, statusOf(err)})
 	}
 	if err := http.NewResponseController(x.reply).Flush(); err != nil {
 		return err
@@ -84,12 +66,44 @@ func (x *exchange) watch(query browse.Query, options metav1.ListOptions, f form)
 	return nil
 }
 
+// playback is what a watch sends: the objects of the moment, a bookmark, and the later changes.
+type playback struct {
+	moment                                    *browse.Moment
+	form                                      form
+	sendsState, marksEndOfState, sendsChanges bool
+}
+
+func (p playback) write(ctx context.Context, reader *browse.Reader, to io.Writer) error {
+	send := func(e browse.Event) error {
+		encoded, err := reader.Encode(e.Item, func(item *browse.Item) any {
+			return watchEvent{e.Type, p.form.single(item, reader.Resource.Layout, e.Time)}
+		})
+		if err == nil {
+			_, err = to.Write(append(encoded, '\n'))
+		}
+		return err
+	}
+	var err error
+	if p.sendsState {
+		err = reader.List(ctx, "", func(item *browse.Item) error {
+			return send(browse.Event{Type: watch.Added, Item: item, Time: p.moment.Time})
+		})
+	}
+	if err == nil && p.marksEndOfState {
+		err = send(browse.Event{Type: watch.Bookmark, Item: p.endOfState(reader.Resource), Time: p.moment.Time})
+	}
+	if err == nil && p.sendsChanges {
+		err = reader.Play(ctx, send)
+	}
+	return err
+}
+
 // endOfState is the bookmark that ends a streaming list.
-func (x *exchange) endOfState(r *kinds.Resource) *browse.Item {
+func (p playback) endOfState(r *kinds.Resource) *browse.Item {
 	mark := &metav1.PartialObjectMetadata{
 		TypeMeta: metav1.TypeMeta{APIVersion: r.GroupVersion().String(), Kind: r.Kind},
 		ObjectMeta: metav1.ObjectMeta{
-			ResourceVersion: strconv.FormatInt(x.moment.Revision, 10), Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"},
+			ResourceVersion: strconv.FormatInt(p.moment.Revision, 10), Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"},
 		},
 	}
 	return &browse.Item{Object: kinds.Object{Served: mark, Usual: mark}}

@@ -2,6 +2,7 @@ package browse
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -181,7 +182,7 @@ func (r *Reader) selected(key []byte, record index.Record) (*Item, error) {
 		return nil, nil
 	}
 	if record.Size == 0 {
-		return r.note(r.byName(key, record.Main, "no source has its value")), nil
+		return r.note(r.byName(r.placeOf(key), strconv.FormatInt(record.Main, 10), "no source has its value")), nil
 	}
 	stored, err := r.values.Read(record.Ref)
 	if err != nil {
@@ -190,37 +191,50 @@ func (r *Reader) selected(key []byte, record index.Record) (*Item, error) {
 	return r.decode(key, stored.Value, record.Main), nil
 }
 
+func (r *Reader) placeOf(key []byte) string { return string(key[len(r.Resource.Folder):]) }
+
 // decode returns nil if the object is not selected.
 func (r *Reader) decode(key, value []byte, revision int64) *Item {
-	config := r.moment.cluster.encryption
+	config, place, version := r.moment.cluster.encryption, r.placeOf(key), strconv.FormatInt(revision, 10)
 	stored, isPartial, opaque := objects.OpenTyped(config, key, value)
 	switch {
 	case opaque != nil && opaque.Reason == objects.Encrypted && config == nil:
-		return r.note(r.byName(key, revision, opaque.String()+"; --encryption-config opens it"))
+		return r.note(r.byName(place, version, opaque.String()+"; --encryption-config opens it"))
 	case opaque != nil:
-		return r.note(r.byName(key, revision, opaque.String()))
+		return r.note(r.byName(place, version, opaque.String()))
 	}
-	stored.SetResourceVersion(strconv.FormatInt(revision, 10))
+	stored.SetResourceVersion(version)
 	converted, err := r.Resource.Convert(stored)
 	if err != nil {
-		return r.note(r.byName(key, revision, text.Escape(err.Error())))
+		return r.note(r.byName(place, version, text.Escape(err.Error())))
 	}
 	if isPartial {
 		converted.Doubt = fmt.Sprintf("some %s have fields that this release does not know, and those are left out", r.Resource.Name)
 	}
-	return r.note(&Item{Object: converted, Place: string(key[len(r.Resource.Folder):])})
+	return r.note(&Item{Object: converted, Place: place})
 }
 
-func (r *Reader) byName(key []byte, revision int64, why string) *Item {
-	place := string(key[len(r.Resource.Folder):])
+func (r *Reader) byName(place, resourceVersion, why string) *Item {
 	object := &metav1.PartialObjectMetadata{
 		TypeMeta:   metav1.TypeMeta{APIVersion: r.Resource.GroupVersion().String(), Kind: r.Resource.Kind},
-		ObjectMeta: metav1.ObjectMeta{Name: place, ResourceVersion: strconv.FormatInt(revision, 10), Annotations: map[string]string{unreadableNote: why}},
+		ObjectMeta: metav1.ObjectMeta{Name: place, ResourceVersion: resourceVersion, Annotations: map[string]string{unreadableNote: why}},
 	}
 	if namespace, name, isNamespaced := strings.Cut(place, "/"); isNamespaced {
 		object.Namespace, object.Name = namespace, name
 	}
 	return &Item{Object: kinds.Object{Served: object, Usual: object}, Place: place, Unreadable: why}
+}
+
+// Encode returns the JSON of a document about an item. Damage can leave an object that decodes
+// and has no JSON, such as a ControllerRevision with broken data. That counts as unreadable.
+func (r *Reader) Encode(item *Item, document func(*Item) any) ([]byte, error) {
+	encoded, err := json.Marshal(document(item))
+	if err == nil {
+		return encoded, nil
+	}
+	named := r.byName(item.Place, item.Served.GetResourceVersion(), text.Escape(err.Error()))
+	r.unreadable.add(named)
+	return json.Marshal(document(named))
 }
 
 // note applies the selectors, and records what the answer must warn of.
