@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,7 +20,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/output/backup"
 	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
-	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
@@ -74,6 +74,8 @@ func (f *backupFlags) check(c *cobra.Command) (err error) {
 	switch {
 	case f.repo == "":
 		return usageError(c, "give --repo DEST")
+	case !source.IsURL(f.repo) && strings.HasPrefix(strings.ToLower(f.repo), "s3:"): // it would become a folder, and not be encrypted
+		return usageError(c, "a bucket is named as s3://bucket/path")
 	case isHistory:
 		return usageError(c, "--repo names one history; name the folder above it")
 	case source.IsURL(f.repo) && len(f.recipients) == 0 && !f.isPlain:
@@ -95,8 +97,8 @@ func (f *backupFlags) check(c *cobra.Command) (err error) {
 }
 
 func (a *app) backup(ctx context.Context, dir string, f *backupFlags) (err error) {
-	f.Log, f.Status, f.TmpDir = a.logger(), &backup.Status{}, a.reading.TmpDir
-	if f.Member, err = a.findMember(ctx, dir, f); err != nil || ctx.Err() != nil {
+	f.Log, f.Status, f.WALDir, f.TmpDir = a.logger(), &backup.Status{}, a.reading.WALDir, a.reading.TmpDir
+	if f.Member, err = f.waitForMember(ctx, dir); err != nil || ctx.Err() != nil {
 		return err
 	}
 	if tmp, err := disk.Resolve(f.TmpDir); f.TmpDir != "" && err == nil && f.Member.Contains(tmp) {
@@ -127,22 +129,12 @@ func (a *app) backup(ctx context.Context, dir string, f *backupFlags) (err error
 	return nil
 }
 
-// findMember waits for an empty data dir to be filled if it is to follow: a service may start before etcd.
-func (a *app) findMember(ctx context.Context, dir string, f *backupFlags) (source.Source, error) {
-	space := &scratch.Space{Parent: f.TmpDir}
-	defer io.Closer(space).Close()
+// waitForMember waits for an empty data dir to be filled if it is to follow: a service may start before etcd.
+func (f *backupFlags) waitForMember(ctx context.Context, dir string) (source.Source, error) {
 	for hasSaidSo := false; ; hasSaidSo = true {
-		found, err := source.Find(ctx, []string{dir}, a.reading.WALDir, space)
-		switch {
-		case f.Follow && errors.Is(err, source.ErrNoData):
-		case err != nil:
-			return source.Source{}, err
-		case found[0].Kind != source.DataDir || found[0].Unpacked || found[0].Member == "":
-			return source.Source{}, fmt.Errorf("%s is not a member's data dir", text.Escape(dir))
-		case len(found[0].Deleted) > 0:
-			return source.Source{}, fmt.Errorf(`files of %s were deleted while etcd runs; do not stop it, and run "etcdrescue doctor --live" on it`, text.Escape(dir))
-		default:
-			return found[0], nil
+		member, err := backup.FindMember(ctx, dir, f.WALDir, f.TmpDir)
+		if !f.Follow || !errors.Is(err, source.ErrNoData) {
+			return member, err
 		}
 		if !hasSaidSo {
 			f.Log.Warn("waiting for etcd to fill its data dir", "dir", dir)
@@ -164,7 +156,7 @@ func (a *app) openDestination(ctx context.Context, f *backupFlags) (backup.Desti
 		return bucket, nil
 	}
 	folder, err := backup.OpenFolder(f.repo, f.Member)
-	if err == nil && folder.SharesDisk() {
+	if err == nil && folder.IsOnEtcdsDisk {
 		f.Log.Warn("the repository is on etcd's own disk, and will be lost with it")
 	}
 	return folder, err

@@ -73,6 +73,9 @@ func (f *diffFlags) lastRevision(ctx context.Context, view *session.View) (int64
 	if err != nil {
 		return 0, err
 	}
+	if err := timeline.CheckWatched(clock.Bounds{Until: f.bounds.to.Time}); err != nil {
+		return 0, err
+	}
 	window, err := timeline.Between(time.Time{}, f.bounds.to.Time)
 	if window == clock.Always {
 		return 0, err
@@ -82,6 +85,7 @@ func (f *diffFlags) lastRevision(ctx context.Context, view *session.View) (int64
 
 func (a *app) changesSince(ctx context.Context, sources []string, f diffFlags) error {
 	a.readBackTo(f.bounds.fromRevision, f.bounds.from.Time)
+	a.reading.Target.Until = session.Point{Revision: f.bounds.toRevision, Time: f.bounds.to.Time}
 	return a.readKeys(ctx, sources, nil, func(t *session.View) (err error) {
 		revision := f.bounds.fromRevision
 		if f.bounds.from.IsSet() {

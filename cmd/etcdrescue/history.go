@@ -48,6 +48,7 @@ removed. A number marked ~ was inferred, and not found by a replay.`,
 			bounds := clock.Bounds{Since: f.bounds.from.Time, Until: f.bounds.to.Time}
 			a.readBackTo(f.bounds.fromRevision, cmp.Or(bounds.Since, bounds.Until))
 			a.reading.Target.NeedsAll = bounds.Since.IsZero() && f.bounds.fromRevision == 0
+			a.reading.Target.Until = session.Point{Revision: f.bounds.toRevision, Time: bounds.Until}
 			return a.readKeys(c.Context(), sources, nil, func(t *session.View) error {
 				filter, err := f.apply(c.Context(), t, &selection, f.encryption)
 				if err != nil {
@@ -77,7 +78,7 @@ removed. A number marked ~ was inferred, and not found by a replay.`,
 // dateHistory gives the changes their times, and returns which are within the bounds.
 func (a *app) dateHistory(ctx context.Context, h *keys.History, bounds clock.Bounds, f historyFlags) (func(*keys.Change) bool, error) {
 	everything := func(*keys.Change) bool { return true }
-	if bounds.IsZero() && !f.decodes {
+	if bounds.IsZero() && !f.decodes && !h.HasSeenTimes() {
 		return everything, nil
 	}
 	dates, err := h.Date(ctx, f.encryption.decrypter())

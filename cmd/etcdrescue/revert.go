@@ -62,7 +62,7 @@ It exits 2 unless all of the selection is back.`,
 			if err != nil {
 				return err
 			}
-			a.reading.Target = session.Target{NeedsEnd: true, Time: query.FromTime, Revision: query.FromRevision}
+			a.reading.Target = session.Target{NeedsEnd: true, Time: query.FromTime, Revision: query.FromRevision, NeedsAll: !query.HasStart()}
 			return a.readKeys(c.Context(), sources, nil, func(view *session.View) (err error) {
 				if query.HasStart() {
 					err = a.revert(c, view, query, &f)

@@ -95,10 +95,15 @@ An effect marked ~ was found by content, and not by a replay.`,
 			if err != nil {
 				return err
 			}
+			// A folder of backups has no log, so only a repository heeds this.
+			a.reading.Target = session.Target{Time: bounds.Since, Until: session.Point{Time: bounds.Until}, NeedsAll: bounds.Since.IsZero() && f.First <= 1}
+			if bounds.Since.IsZero() && f.First > 1 {
+				a.reading.Target.Index = f.First - 1
+			}
 			return a.eachLog(c.Context(), args, func(r *session.Session, s *evidence.Source) ([]string, error) {
 				f := f // each log has its own indexes for the bounds
 				if !bounds.IsZero() {
-					notes, err := f.Within(c.Context(), s.Log, bounds, f.encryption.decrypter())
+					notes, err := f.Within(c.Context(), s, bounds, f.encryption.decrypter())
 					if err != nil {
 						return nil, fmt.Errorf("%s: %w", s.Label, err)
 					}

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 	"github.com/etcdrescue/etcdrescue/internal/input/backups"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
+	"github.com/etcdrescue/etcdrescue/internal/input/repository"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
@@ -24,10 +25,14 @@ type Target struct {
 	Time     time.Time
 	// NeedsEnd means that the latest state will be asked for too.
 	NeedsEnd bool
-	// A repository gives all from the point on. With IsOnlyPoint it gives no more than the
-	// point needs, and with NeedsAll everything that it has.
+	// A repository gives all from the point on, or with NeedsAll from its start. It stops at
+	// Until if that is set, and with IsOnlyPoint at the point itself.
+	Until                 Point
 	IsOnlyPoint, NeedsAll bool
 }
+
+// Point is a revision, an entry or a time.
+type Point = repository.Point
 
 func (t Target) isEnd() bool { return t.Revision <= 0 && t.Index == 0 && t.Time.IsZero() }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/membership"
+	"github.com/etcdrescue/etcdrescue/internal/format/repo"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
@@ -33,7 +34,13 @@ type place struct {
 
 func (x *examiner) placeOf(b *Base, report *verify.Report) place {
 	p := place{report: report}
-	if b.Source.Kind == source.Repository { // it was stored with its log
+	isStored := b.Source.Kind == source.Repository
+	switch {
+	case !isStored:
+	case b.Source.Agreement == repo.Differs && len(x.sources) > 1:
+		p.mixed = raftlog.Mixed("their histories forked: %s has other entries than the data dir, so one side was reset or restored", b.Source.Label)
+		return p
+	case b.Source.Agreement == repo.Agrees, !x.hasUnrelatedLog(b.Source): // it was stored with its log
 		return p
 	}
 	roster := b.Tree.State.Roster
@@ -51,7 +58,7 @@ func (x *examiner) placeOf(b *Base, report *verify.Report) place {
 			b.Name(), b.Source.Identity().MemberID)
 		return p
 	}
-	if b.Source.Log != nil || len(x.sources) == 1 {
+	if b.Source.Log != nil && !isStored || len(x.sources) == 1 {
 		return p
 	}
 	if p.mixed = x.forkOf(b, p.report); p.mixed != nil {
@@ -69,6 +76,12 @@ func (x *examiner) placeOf(b *Base, report *verify.Report) place {
 		p.doubts = []loss.Loss{loss.Unproven(b.Name())}
 	}
 	return p
+}
+
+// hasUnrelatedLog reports whether there are other logs, and none shares an entry with that of a source.
+func (x *examiner) hasUnrelatedLog(s *evidence.Source) bool {
+	others := slices.DeleteFunc(slices.Clone(x.sources), func(other *evidence.Source) bool { return other == s || other.Log == nil })
+	return len(others) > 0 && !slices.ContainsFunc(others, func(other *evidence.Source) bool { return raftlog.Overlap(s, other) })
 }
 
 // forkOf returns the evidence that a db with no WAL of its own is of another history.

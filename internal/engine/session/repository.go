@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/format/repo"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
 	"github.com/etcdrescue/etcdrescue/internal/input/repository"
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
 )
 
 // fetches are what the repositories have given for a question.
@@ -20,12 +21,15 @@ type fetches struct {
 	want   repository.Want
 	isDone bool
 	all    []*repository.Fetched
-	// failures are of those that have no base, or no key. doctor can still check them.
+	// failures are of those that cannot be used as they were named. doctor can still check them.
 	failures []error
 }
 
 func (r *Session) fetch(ctx context.Context, t Target) error {
-	want := repository.Want{Revision: t.Revision, Index: t.Index, Time: t.Time, IsOnlyPoint: t.IsOnlyPoint && !t.isEnd(), All: t.NeedsAll}
+	want := repository.Want{From: Point{Revision: t.Revision, Index: t.Index, Time: t.Time}, Until: t.Until, All: t.NeedsAll}
+	if t.IsOnlyPoint {
+		want.Until = want.From
+	}
 	if r.fetches.isDone && r.fetches.want == want {
 		return nil
 	}
@@ -33,7 +37,7 @@ func (r *Session) fetch(ctx context.Context, t Target) error {
 	for _, from := range r.Repositories {
 		fetched, err := from.Fetch(ctx, want, r.named)
 		switch {
-		case errors.Is(err, repository.ErrNoBase), errors.Is(err, repo.ErrEncrypted):
+		case errors.Is(err, repository.ErrNoBase), errors.Is(err, repo.ErrEncrypted), errors.Is(err, repository.ErrSeveralClusters):
 			done.failures = append(done.failures, err)
 		case err != nil:
 			return err
@@ -87,10 +91,28 @@ func (v *View) Times() repo.Times {
 	for _, s := range v.Sources {
 		sightings = append(sightings, s.Sightings...)
 	}
-	if len(sightings) == 0 {
-		return nil
-	}
 	return repo.Merge(sightings)
+}
+
+// Gaps describes where the log does not lead from one base of a repository to the next.
+func (v *View) Gaps() (gaps []string) {
+	for _, s := range v.Sources {
+		if s.Kind != source.Repository {
+			continue
+		}
+		bases := append(slices.Clone(s.Received), s.DB)
+		for i, next := range bases[1:] {
+			reached, last := v.Log.Reach(bases[i].State().Index), next.State().Index
+			if reached >= last {
+				continue
+			}
+			times := v.Times()
+			from := max(times.Of(reached+1).After, times.Of(reached).By)
+			gaps = append(gaps, fmt.Sprintf("%s has a gap after entry %d, so changes from %s to %s may be missing",
+				s.Label, reached, from.Time().Format(time.RFC3339), times.Of(last).By.Time().Format(time.RFC3339)))
+		}
+	}
+	return gaps
 }
 
 // Moment is a time, found in a repository's log.

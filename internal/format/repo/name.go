@@ -56,6 +56,16 @@ func ParseHistory(name string) (h History, ok bool) {
 	return h, h.Name() == name
 }
 
+// FindHistory returns the start of a path, up to the history's folder in which it lies.
+func FindHistory(name string) (folder string, found bool) {
+	for folder = path.Dir(name); folder != path.Dir(folder); folder = path.Dir(folder) {
+		if _, found = ParseHistory(path.Base(folder)); found {
+			return folder, true
+		}
+	}
+	return "", false
+}
+
 // Owner is the member of a history whose backup stores an object.
 type Owner struct {
 	History
@@ -136,6 +146,18 @@ type Mark struct {
 	// who cannot decrypt an entry guess its value.
 	Request uint64
 }
+
+// Agreement is how a member's log stands to a history. A restore may keep the cluster ID and
+// counts its indexes again, so only the marks can tell.
+type Agreement int
+
+// The outcomes, from the weakest.
+const (
+	// Unknown means that they share no entry.
+	Unknown Agreement = iota
+	Agrees
+	Differs
+)
 
 // Chunk names some committed entries. Mark, After and By are those of the last.
 type Chunk struct {

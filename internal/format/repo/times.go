@@ -26,13 +26,36 @@ func (b Base) Sighting() Sighting { return Sighting{Last: b.Index, By: b.Taken} 
 // IsWide reports whether nobody was watching when the entries were written.
 func (s Sighting) IsWide() bool { return s.After == 0 || s.By == 0 || s.By-s.After > Tolerance }
 
+// Widen allows for a clock that was set back, in the sightings of one member's log. The times
+// that such a clock has shown twice then count as unwatched. It sorts and changes its argument.
+func Widen(sightings []Sighting) []Sighting {
+	slices.SortStableFunc(sightings, func(a, b Sighting) int { return cmp.Or(cmp.Compare(a.Last, b.Last), cmp.Compare(a.First, b.First)) })
+	earliest, latest := Time(math.MaxInt64), Time(0)
+	for i := range slices.Backward(sightings) {
+		s := &sightings[i]
+		earliest = min(earliest, cmp.Or(s.By, earliest))
+		s.After = min(s.After, earliest)
+	}
+	for i := range sightings {
+		if s := &sightings[i]; s.By != 0 {
+			latest = max(latest, s.By)
+			s.By = latest
+		}
+	}
+	return sightings
+}
+
 // Times says when every entry was written, in order and without a hole. The last element
 // has no end: it stands for what the backups never saw.
 type Times []Sighting
 
 // Merge takes the narrowest bounds that any member's sightings give. A member that was cut
 // off believes that an entry has not come when another already has it. Its word is dropped.
+// Without any sighting, the result is nil.
 func Merge(sightings []Sighting) (times Times) {
+	if len(sightings) == 0 {
+		return nil
+	}
 	uppers := slices.DeleteFunc(slices.Clone(sightings), func(s Sighting) bool { return s.By == 0 })
 	slices.SortFunc(uppers, func(a, b Sighting) int { return cmp.Compare(a.Last, b.Last) })
 	for i := len(uppers) - 2; i >= 0; i-- {

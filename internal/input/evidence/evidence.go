@@ -30,6 +30,8 @@ type Source struct {
 	Received []*DB
 	// Sightings say when the entries of a repository were written.
 	Sightings []repo.Sighting
+	// Agreement is how a repository stands to the log of the data dir that was named beside it.
+	Agreement repo.Agreement
 	// IsV2WAL means that etcd 2.x wrote the WAL, which is then not read.
 	IsV2WAL bool
 	// LockUntested is why it is not known whether etcd is running, or nil.

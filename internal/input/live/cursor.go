@@ -22,17 +22,19 @@ var ErrReplaced = errors.New("the member's files were purged, removed or replace
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// cursor reads the records of a WAL as etcd appends them. It holds one segment open, so it
-// never keeps more than that of a purged log on the disk.
+// cursor reads the records of a WAL as etcd appends them. It has at most one segment open, and
+// can go on after it has closed that.
 //
 // A record that fails its check is taken to be half written, and is tried again. The CRC
 // runs on from segment to segment, which proves that nothing was missed between two.
 type cursor struct {
-	dir    string
-	name   string
-	file   *os.File
-	offset int64
-	crc    uint32
+	dir  string
+	name string
+	// file is nil while it is closed.
+	file *os.File
+	// The last record that was read lies from previous to offset, and has this CRC.
+	previous, offset int64
+	crc              uint32
 	// held are the file's bytes from the offset on, as far as they were last read.
 	held, space []byte
 }
@@ -68,25 +70,48 @@ func openCursor(dir string, index uint64) (*cursor, error) {
 }
 
 // enter moves to the start of a segment, and takes its seed for the CRC.
-func (c *cursor) enter(name string) error {
-	file, _, err := readat.Open(filepath.Join(c.dir, name))
-	if err != nil {
-		return err
+func (c *cursor) enter(name string) (err error) {
+	c.close()
+	c.name, c.previous, c.offset = name, 0, walframe.SeedSize
+	c.crc, err = c.open() // after a damaged seed no record verifies, and skipDamage goes on
+	return err
+}
+
+// open returns the CRC of the record at previous.
+func (c *cursor) open() (crc uint32, err error) {
+	c.file, _, err = readat.Open(filepath.Join(c.dir, c.name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, ErrReplaced
+	} else if err != nil {
+		return 0, err
 	}
 	head := make([]byte, walframe.PeekSize)
-	if _, err := readat.Read(file, head, 0); err != nil {
-		return errors.Join(err, file.Close())
+	if _, err := readat.Read(c.file, head, c.previous); err != nil {
+		c.close()
+		return 0, err
 	}
-	seed, _ := walframe.Parse(head) // after a damaged one no record verifies, and skipDamage goes on
-	c.close()
-	c.name, c.file, c.offset, c.crc, c.held = name, file, walframe.SeedSize, seed.CRC, nil
-	return nil
+	header, _ := walframe.Parse(head)
+	return header.CRC, nil
+}
+
+// reopen makes sure that the segment is still the same. A record's CRC is also that of all before it.
+func (c *cursor) reopen() error {
+	if c.file != nil {
+		return nil
+	}
+	crc, err := c.open()
+	if err == nil && crc != c.crc {
+		c.close()
+		return ErrReplaced
+	}
+	return err
 }
 
 func (c *cursor) close() {
 	if c.file != nil {
 		_ = c.file.Close() // it was only read
 	}
+	c.file, c.held = nil, nil
 }
 
 // next returns the next record of the segment, or a type of zero if there is none yet. The
@@ -127,7 +152,8 @@ func (c *cursor) take(payload *walframe.Payload) wal.RecordType {
 	if header.Type == 0 || crc32.Update(c.crc, castagnoli, data) != header.CRC || !payload.Parse(data) {
 		return 0
 	}
-	c.crc, c.offset, c.held = header.CRC, c.offset+header.FrameSize(), c.held[header.FrameSize():]
+	c.previous, c.offset = c.offset, c.offset+header.FrameSize()
+	c.crc, c.held = header.CRC, c.held[header.FrameSize():]
 	return wal.RecordType(header.Type)
 }
 
@@ -172,7 +198,7 @@ func (c *cursor) skipDamage(ctx context.Context) (bool, error) {
 		}
 		// A record at the offset itself has been finished meanwhile.
 		if hasSkipped = r.Offset > c.offset; hasSkipped {
-			c.offset, c.crc, c.held = r.Offset+r.Size, r.CRC, nil
+			c.previous, c.offset, c.crc, c.held = r.Offset, r.Offset+r.Size, r.CRC, nil
 		}
 		return found
 	}, func(wal.Damage) error { return nil })

@@ -32,6 +32,8 @@ var ErrSetBack = errors.New("the member was set back to an earlier state")
 type Follower struct {
 	// Identity is known after the first poll.
 	Identity wal.Metadata
+	// StartsAtCreation means that it reads from the first segment that the WAL ever had.
+	StartsAtCreation bool
 
 	cursor *cursor
 	dbPath string
@@ -44,9 +46,8 @@ type Follower struct {
 	last, lastTerm uint64
 	state          wal.State
 	// received is a leader's snapshot. It replaces the log once the log goes on from it.
-	received   wal.Snapshot
-	db         status
-	hasBeenEnd bool
+	received wal.Snapshot
+	db       status
 	// unlockedPolls and stuckPolls count the polls in a row that found it so.
 	unlockedPolls, stuckPolls int
 }
@@ -55,19 +56,31 @@ type Follower struct {
 type News struct {
 	// Entries are committed and in order. They jump where the member never had some, or lost them.
 	Entries []repo.Entry
-	// Received is the index of a leader's snapshot that has replaced the log, or zero.
-	Received uint64
-	// IsAtEnd means that the WAL holds no more for now.
-	IsAtEnd bool
+	// Next is the first entry that a later poll can give. It may jump too.
+	Next uint64
+	// IsAtEnd means that the WAL holds no more for now, and IsStopped that etcd is not running on it.
+	IsAtEnd, IsStopped bool
 	// HasSkippedDamage means that a part of the WAL could not be read.
 	HasSkippedDamage bool
 	// CurrentAt is the last time at which the cluster is known to have committed nothing more.
-	CurrentAt time.Time
+	// After is what that time was before this poll.
+	CurrentAt, After time.Time
 
 	read, bytes int
-	// firstBatch counts the entries before the first state, if that has committed them all.
-	firstBatch int
-	hasState   bool
+	// saves counts those with entries, and saved their entries. late of them were committed when they came.
+	saves, saved, late    int
+	hasSnapshot, hasStart bool
+}
+
+// countSave takes in a state record, after which so many entries are not committed. A current
+// member gets an entry before its commit. Only the first saves count: later in a burst, any
+// member may fall behind.
+func (n *News) countSave(uncommitted uint64) {
+	const mostSaves = 4
+	batch := uint64(n.read - n.saved)
+	if batch > 0 && n.saves < mostSaves {
+		n.saves, n.saved, n.late = n.saves+1, n.read, n.late+int(batch-min(batch, uncommitted))
+	}
 }
 
 // Follow starts at or before an entry, or at the oldest that is left. That entry was not
@@ -77,30 +90,41 @@ func Follow(at source.Source, index uint64, since time.Time) (*Follower, error) 
 	if err != nil {
 		return nil, err
 	}
-	_, begunAt, _ := wal.ParseName(c.name) // only such names are listed
+	sequence, begunAt, _ := wal.ParseName(c.name) // only such names are listed
 	before := max(begunAt, 1) - 1
 	return &Follower{
-		cursor: c, dbPath: filepath.Join(at.SnapDir, "db"), watch: watch{currentAt: since, lastNewsAt: since}, before: before, last: before,
+		StartsAtCreation: sequence == 0, cursor: c, dbPath: filepath.Join(at.SnapDir, "db"),
+		watch: watch{currentAt: since, lastNewsAt: since}, before: before, last: before,
 	}, nil
 }
 
-// Close lets go of the WAL.
+// Close lets go of the WAL until the next poll.
 func (f *Follower) Close() { f.cursor.close() }
 
-// Last returns the highest index and term that the member is seen to have reached.
-func (f *Follower) Last() (index, term uint64) {
-	return max(f.last, f.db.index), max(f.lastTerm, f.state.Term, f.db.term)
+// Progress is how far a member has come.
+type Progress struct {
+	// Applied is the db's consistent index.
+	Written, Committed, Applied uint64
+	Term                        uint64
+	// IsAlone means that its cluster has no other member.
+	IsAlone bool
 }
 
-// Applied returns the db's consistent index, as of the last poll.
-func (f *Follower) Applied() uint64 { return f.db.index }
+// Progress is as of the last poll.
+func (f *Follower) Progress() Progress {
+	return Progress{
+		Written: max(f.last, f.db.index), Committed: max(f.state.Commit, f.handedOut, f.db.index), Applied: f.db.index,
+		Term: max(f.lastTerm, f.state.Term, f.db.term), IsAlone: f.db.members == 1,
+	}
+}
 
-// Pending returns the entries that are not known to be committed. They are valid until the next poll.
-func (f *Follower) Pending() []repo.Entry { return f.pending }
-
-// Poll reads on, for a few megabytes at most. The news count even if there is an error.
+// Poll reads on, for a few megabytes at most. The entries count even if there is an error.
+// At the end of the WAL it closes the segment, since a recovery in place waits for that.
 func (f *Follower) Poll(ctx context.Context) (news News, err error) {
 	start := time.Now()
+	if err := f.cursor.reopen(); err != nil {
+		return news, err
+	}
 	// The db is read first. etcd saves an entry before it commits the db that has applied it,
 	// so an entry that is still in the log afterwards is the one that was applied.
 	if err := f.readDB(ctx); err != nil {
@@ -108,11 +132,24 @@ func (f *Follower) Poll(ctx context.Context) (news News, err error) {
 	}
 	waitedUpTo := f.last
 	err = f.readLog(ctx, &news)
-	if news.IsAtEnd && err == nil {
+	if news.IsAtEnd && news.read > 0 && f.watch.wasSilent(start) && f.db.members > 1 {
+		// What ends a silence shows whether the member was cut off, so it must be seen whole.
+		const burst = 30 * time.Millisecond
+		time.Sleep(burst)
+		news.IsAtEnd = false
+		err = f.readLog(ctx, &news)
+	}
+	if news.IsAtEnd {
 		f.takeApplied(waitedUpTo, &news)
 		err = f.checkProgress(ctx, &news)
 	}
 	f.stamp(start, &news)
+	if news.Next = f.last + 1; len(f.pending) > 0 {
+		news.Next = f.pending[0].Index
+	}
+	if news.IsAtEnd {
+		f.Close()
+	}
 	return news, err
 }
 
@@ -138,7 +175,8 @@ func (f *Follower) readDB(ctx context.Context) error {
 		return err
 	case !commit.status.isKnown:
 	case commit.status.index < f.db.index:
-		return cmp.Or(f.CheckFiles(), ErrSetBack)
+		_, err := f.cursor.successor() // the whole dir may have been replaced
+		return cmp.Or(err, ErrSetBack)
 	default:
 		f.db = commit.status
 	}
@@ -186,10 +224,7 @@ func (f *Follower) takeRecord(kind wal.RecordType, p *walframe.Payload, news *Ne
 		}
 	case wal.StateRecord:
 		f.state = wal.State{Term: p.Ints[1], Commit: p.Ints[3]}
-		if !news.hasState && f.state.Commit >= f.last {
-			news.firstBatch = news.read
-		}
-		news.hasState = news.read > 0
+		news.countSave(f.last - min(f.last, f.state.Commit))
 		f.commit(f.state.Commit, news)
 	}
 	return nil
@@ -209,9 +244,19 @@ func (f *Follower) takeEntry(e repo.Entry, news *News) error {
 		f.pending = nil
 	}
 	f.pending, f.last, f.lastTerm = append(f.pending, e), e.Index, e.Term
+	news.hasStart = news.hasStart || f.isOwnStart(&e)
 	news.read++
 	news.bytes += len(e.Data) + walframe.PeekSize
 	return nil
+}
+
+var publishKinds = wal.Kinds(wal.V2, wal.Cluster)
+
+// isOwnStart reports whether the member publishes its name in an entry, as it does at each
+// start. A request's ID begins with the last two bytes of the ID of the member that made it.
+func (f *Follower) isOwnStart(e *repo.Entry) bool {
+	entry := AsWAL(e)
+	return publishKinds.Has(entry.Kind()) && uint16(MarkOf(entry).Request>>48) == uint16(f.Identity.MemberID)
 }
 
 // termOf returns the term of a pending entry, or zero.
@@ -224,7 +269,7 @@ func (f *Follower) termOf(index uint64) uint64 {
 
 // install lets a received snapshot replace whatever was not yet committed.
 func (f *Follower) install(news *News) {
-	news.Received, f.last, f.lastTerm = f.received.Index, f.received.Index, f.received.Term
+	news.hasSnapshot, f.last, f.lastTerm = true, f.received.Index, f.received.Term
 	f.pending, f.received = nil, wal.Snapshot{}
 }
 
@@ -281,26 +326,27 @@ func (f *Follower) checkProgress(ctx context.Context, news *News) (err error) {
 
 // stamp gives a time to the entries that this poll has read.
 func (f *Follower) stamp(start time.Time, news *News) {
-	// The first write after a silence comes alone, or with a few from other clients.
-	const largestUsualBatch = 7
+	// A member that is only slow gets a few entries late.
+	const mostLate = 7
 	// etcd lets go of a segment for a moment when it starts the next.
 	if f.unlockedPolls++; !news.IsAtEnd || !f.cursor.isUnlocked() {
 		f.unlockedPolls = 0
 	}
-	isStopped := f.unlockedPolls > 1 || f.unlockedPolls == 1 && !f.hasBeenEnd
-	after := f.watch.see(look{
-		start: start, hasNews: news.read > 0 || news.Received > 0,
-		isAtEnd:      news.IsAtEnd && f.unlockedPolls == 0 && f.db.index <= f.last,
-		isOutOfTouch: news.IsAtEnd && (isStopped || f.state.Term > f.lastTerm),
-		isCatchingUp: f.hasBeenEnd && (news.Received > 0 || news.firstBatch > largestUsualBatch && f.db.members > 1),
+	news.IsStopped = f.unlockedPolls > 1 || f.unlockedPolls == 1 && !f.watch.hasSeenEnd
+	hasPeers := f.db.members > 1
+	news.After = f.watch.see(look{
+		start: start, hasNews: news.read > 0 || news.hasSnapshot,
+		isAtEnd:      news.IsAtEnd,
+		isWhole:      f.unlockedPolls == 0 && f.db.index <= f.last,
+		isOutOfTouch: news.IsAtEnd && (news.IsStopped || f.state.Term > f.lastTerm),
+		isCatchingUp: news.hasSnapshot || hasPeers && (news.late > mostLate || news.hasStart),
 		isAhead:      f.last > f.state.Commit,
 	})
-	f.hasBeenEnd = f.hasBeenEnd || news.IsAtEnd
 	by := repo.TimeAfter(time.Now())
 	for _, entries := range [][]repo.Entry{news.Entries, f.pending} {
 		for i := range entries {
 			if entries[i].By == 0 {
-				entries[i].After, entries[i].By = min(repo.TimeOf(after), by), by // the clock may have been set back
+				entries[i].After, entries[i].By = min(repo.TimeOf(news.After), by), by // the clock may have been set back
 			}
 		}
 	}
@@ -319,8 +365,9 @@ func AsWAL(e *repo.Entry) *wal.Entry {
 // MarkOf returns an entry's mark.
 func MarkOf(e *wal.Entry) repo.Mark { return repo.Mark{Term: e.Term, Request: request.HeaderOf(e).ID} }
 
-// CheckFiles fails with ErrReplaced if the segment that is held open has lost its name.
+// CheckFiles fails with ErrReplaced unless the WAL still has the last record that was read.
 func (f *Follower) CheckFiles() error {
-	_, err := f.cursor.successor()
-	return err
+	f.Close()
+	defer f.Close()
+	return f.cursor.reopen()
 }

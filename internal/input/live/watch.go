@@ -10,11 +10,13 @@ import (
 // entry that comes later was written after that time.
 //
 // Usually that is the previous look at the WAL. But a member that is down or has no leader
-// gets its entries late. So does one that is cut off, which shows only afterwards: its
-// silence ends with a snapshot, or with many entries that are already committed.
+// gets its entries late. So does one that is cut off or has only just started, which shows
+// only afterwards: its silence ends with a snapshot, with many entries that are already
+// committed, or with the entry in which it publishes itself.
 type watch struct {
+	// lastNewsAt is when entries were last seen to come. Those before the first end were there already.
 	currentAt, lastNewsAt time.Time
-	isBehind              bool
+	hasSeenEnd, isBehind  bool
 	// awaitsNews means that nothing has come since the member was out of touch.
 	awaitsNews bool
 }
@@ -23,26 +25,31 @@ type watch struct {
 type look struct {
 	start   time.Time
 	hasNews bool
-	isAtEnd bool
+	// isWhole means that etcd is not known to have entries beyond the end that was found.
+	isAtEnd, isWhole bool
 	// isOutOfTouch means that etcd is not running, or has no leader.
 	isOutOfTouch bool
-	// isCatchingUp means that the news began with a snapshot, or with many committed entries.
+	// isCatchingUp means that the news are like those of a member that was cut off.
 	isCatchingUp bool
 	// isAhead means that the last entry came before its commit, as it does on a current member.
 	isAhead bool
 }
 
+func (w *watch) wasSilent(now time.Time) bool {
+	return now.Sub(w.lastNewsAt) > time.Duration(repo.Tolerance)*time.Millisecond
+}
+
 // see returns the time after which the look's news were written.
 func (w *watch) see(l look) (after time.Time) {
-	wasSilent := l.start.Sub(w.lastNewsAt) > time.Duration(repo.Tolerance)*time.Millisecond
-	if l.isCatchingUp && wasSilent && !w.isBehind {
+	wasSilent := w.wasSilent(l.start)
+	if l.isCatchingUp && wasSilent && w.hasSeenEnd && !w.isBehind {
 		w.isBehind = true
 		if w.lastNewsAt.Before(w.currentAt) {
 			w.currentAt = w.lastNewsAt
 		}
 	}
 	after = w.currentAt
-	if l.hasNews {
+	if l.hasNews && w.hasSeenEnd {
 		w.lastNewsAt, w.awaitsNews = l.start, false
 	}
 	switch {
@@ -51,8 +58,9 @@ func (w *watch) see(l look) (after time.Time) {
 	case l.hasNews && l.isAhead, !l.hasNews && wasSilent && !w.awaitsNews:
 		w.isBehind = false
 	}
-	if l.isAtEnd && !w.isBehind {
+	if l.isAtEnd && l.isWhole && !w.isBehind {
 		w.currentAt = l.start
 	}
+	w.hasSeenEnd = w.hasSeenEnd || l.isAtEnd
 	return after
 }

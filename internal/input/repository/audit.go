@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"math"
 	"slices"
 	"time"
@@ -87,31 +88,56 @@ type auditor struct {
 	held  []repo.Sighting
 	// watched are the entries that some member saw come, and pauses those that one saw late.
 	watched, pauses []repo.Sighting
-	sightings       []repo.Sighting
-	lastKnown       uint64
+	// repeats are the times that a clock has shown twice, because it was set back.
+	repeats   []repo.Sighting
+	sightings []repo.Sighting
+	lastKnown uint64
 }
 
 func (a *auditor) run(ctx context.Context) error {
 	a.stage = progress.Start(ctx, "checking "+a.history.Name(), 0)
 	defer a.stage.End()
-	for _, b := range a.history.Bases() {
-		err := a.read(a.reader, b.Path(), b.Size, func(content io.Reader) error {
-			_, err := io.Copy(io.Discard, interruptible{ctx, content})
+	for _, m := range a.history.Members {
+		if err := a.checkMember(ctx, m); err != nil {
+			return err
+		}
+	}
+	slices.SortFunc(a.bases, compareBases)
+	a.sumUp()
+	return nil
+}
+
+func (a *auditor) checkMember(ctx context.Context, m *Member) error {
+	chunks, err := m.Chunks(ctx, 0, math.MaxUint64)
+	if err != nil {
+		return err
+	}
+	if err := a.eachObject(ctx, chunks, a.checkChunk); err != nil {
+		return err
+	}
+	// Retention may have been at work meanwhile. It removes the bases first, so those that are
+	// still there after the log was read must have all of theirs.
+	var left []Base
+	for _, b := range m.Bases {
+		err := a.readBase(ctx, a.reader, b, func(content io.Reader) error {
+			_, err := io.Copy(io.Discard, content)
 			return err
 		})
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
 		if isSound, err := a.judge(b.Path(), b.Size, err); err != nil {
 			return err
 		} else if isSound {
 			a.bases = append(a.bases, b)
 		}
+		left = append(left, b)
 		a.see(b.Sighting())
 	}
-	for _, m := range a.history.Members {
-		if err := a.checkLog(ctx, m); err != nil {
-			return err
-		}
+	if len(left) > 0 {
+		a.findMissing(m, left[0].Index, chunks)
 	}
-	a.sumUp()
+	a.readNames(chunks)
 	return nil
 }
 
@@ -125,6 +151,8 @@ func (a *auditor) see(s repo.Sighting) {
 func (a *auditor) judge(path string, size int64, err error) (isSound bool, _ error) {
 	a.stage.Add(size)
 	switch {
+	case errors.Is(err, fs.ErrNotExist): // it has expired, or is an idle note that was replaced
+		return false, nil
 	case errors.Is(err, repo.ErrDamaged):
 		a.Damaged = append(a.Damaged, Damage{path, err.Error()})
 		return false, nil
@@ -134,15 +162,8 @@ func (a *auditor) judge(path string, size int64, err error) (isSound bool, _ err
 	return err == nil, err
 }
 
-func (a *auditor) checkLog(ctx context.Context, m *Member) error {
-	chunks, err := m.Chunks(ctx, 0, math.MaxUint64)
-	if err != nil {
-		return err
-	}
-	reached := uint64(math.MaxUint64 - 1) // retention removes the chunks before a member's first base
-	if len(m.Bases) > 0 {
-		reached = m.Bases[0].Index
-	}
+// findMissing looks for holes after a member's first base.
+func (a *auditor) findMissing(m *Member, reached uint64, chunks []Chunk) {
 	for _, c := range chunks {
 		// A note also follows a leader's snapshot, and then a base stands for the entries.
 		isAfterSnapshot := c.Kind == repo.Idle && c.Mark == repo.Mark{}
@@ -150,46 +171,34 @@ func (a *auditor) checkLog(ctx context.Context, m *Member) error {
 			a.Missing = append(a.Missing, Missing{m.Path(), reached + 1, c.First - 1})
 		}
 		reached = max(reached, c.Last)
-		a.see(c.Sighting())
 	}
-	// A writer replaces its idle note every second, and the name is all that it says.
-	chunks = slices.DeleteFunc(chunks, func(c Chunk) bool { return c.Kind == repo.Idle })
-	for len(chunks) > 0 {
-		count := 0
-		for size := int64(0); count < min(len(chunks), batchChunks) && size < batchBytes; count++ {
-			size += chunks[count].Size
-		}
-		if err := a.checkChunks(ctx, chunks[:count]); err != nil {
-			return err
-		}
-		chunks = chunks[count:]
-	}
-	return nil
 }
 
-func (a *auditor) checkChunks(ctx context.Context, chunks []Chunk) error {
-	objects, err := a.download(ctx, chunks)
-	if err != nil {
+func (a *auditor) readNames(chunks []Chunk) {
+	var before repo.Time
+	for _, c := range chunks {
+		a.see(c.Sighting())
+		if c.By != 0 && c.By+repo.Tolerance < before {
+			a.repeats = append(a.repeats, repo.Sighting{First: c.First, Last: c.Last, After: c.By, By: before})
+		}
+		before = cmp.Or(c.By, before)
+	}
+}
+
+func (a *auditor) checkChunk(c Chunk, object []byte) error {
+	seen, err := readTimes(a.reader, c, object)
+	if isSound, err := a.judge(c.Path(), int64(len(object)), err); !isSound || c.Kind == repo.Idle {
 		return err
 	}
-	for i, c := range chunks {
-		var seen []repo.Sighting
-		err := readChunk(a.reader, c, objects[i], func(e *repo.Entry) error {
-			seen = withSighting(seen, e)
-			return nil
-		})
-		if isSound, err := a.judge(c.Path(), c.Size, err); err != nil {
-			return err
-		} else if !isSound {
-			continue
-		}
-		a.held = withRange(a.held, repo.Sighting{First: c.First, Last: c.Last})
-		for _, s := range seen {
-			if s.IsWide() {
-				a.pauses = append(a.pauses, s)
-			} else {
-				a.watched = withRange(a.watched, s)
-			}
+	a.held = withRange(a.held, repo.Sighting{First: c.First, Last: c.Last})
+	if len(seen) == 0 { // without the key, only the name gives a time
+		seen = append(seen, repo.Sighting{First: c.First, Last: c.Last, After: c.After, By: c.By})
+	}
+	for _, s := range seen {
+		if s.IsWide() {
+			a.pauses = append(a.pauses, s)
+		} else {
+			a.watched = withRange(a.watched, s)
 		}
 	}
 	return nil
@@ -254,7 +263,6 @@ func (a *auditor) sumUp() {
 // pausesWithin leaves out those that another member has watched.
 func (a *auditor) pausesWithin(after, upTo uint64) []repo.Sighting {
 	watched := joined(a.watched)
-	return joined(slices.DeleteFunc(slices.Clone(a.pauses), func(s repo.Sighting) bool {
-		return s.After == 0 || s.Last <= after || s.First > upTo || reach(watched, s.First-1) >= s.Last
-	}))
+	pauses := slices.DeleteFunc(slices.Clone(a.pauses), func(s repo.Sighting) bool { return s.After == 0 || reach(watched, s.First-1) >= s.Last })
+	return joined(slices.DeleteFunc(append(pauses, a.repeats...), func(s repo.Sighting) bool { return s.Last <= after || s.First > upTo }))
 }

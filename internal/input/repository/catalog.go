@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"sort"
 
 	"github.com/etcdrescue/etcdrescue/internal/format/repo"
 )
@@ -27,6 +28,8 @@ type Member struct {
 	Folders []uint64
 
 	store fs.FS
+	// newest is the last folder, once it has been listed. Every question needs it more than once.
+	newest []Chunk
 }
 
 // Base is a stored db.
@@ -38,7 +41,18 @@ type Base struct {
 // Chunk is a stored stretch of the log.
 type Chunk struct {
 	repo.Chunk
-	Size int64
+	entry fs.DirEntry
+}
+
+// Size is zero if the chunk has been removed. In a folder, it costs a system call.
+func (c Chunk) Size() int64 { return sizeOf(c.entry) }
+
+func sizeOf(entry fs.DirEntry) int64 {
+	info, err := entry.Info()
+	if err != nil { // it shows again if the object is read
+		return 0
+	}
+	return info.Size()
 }
 
 // readDir takes a folder that retention has just removed for an empty one.
@@ -48,22 +62,6 @@ func readDir(store fs.FS, path string) ([]fs.DirEntry, error) {
 		return nil, nil
 	}
 	return entries, err
-}
-
-// eachObject visits the files of a folder that are still there.
-func eachObject(entries []fs.DirEntry, visit func(name string, size int64)) error {
-	for _, entry := range entries {
-		if entry.IsDir() {
-			continue
-		}
-		info, err := entry.Info()
-		if err == nil {
-			visit(entry.Name(), info.Size())
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
 }
 
 // List returns the histories, the oldest first. It lists no chunks, so its cost hardly grows
@@ -109,20 +107,24 @@ func (m *Member) list() error {
 	for _, entry := range entries {
 		if first, isFolder := repo.ParseFolder(entry.Name()); isFolder {
 			m.Folders = append(m.Folders, first)
+		} else if b, isBase := repo.ParseBase(m.Owner, entry.Name()); isBase {
+			m.Bases = append(m.Bases, Base{b, sizeOf(entry)})
 		}
 	}
 	slices.Sort(m.Folders)
-	err = eachObject(entries, func(name string, size int64) {
-		if b, isBase := repo.ParseBase(m.Owner, name); isBase {
-			m.Bases = append(m.Bases, Base{b, size})
-		}
-	})
 	slices.SortFunc(m.Bases, compareBases)
-	return err
+	return nil
 }
 
 func compareBases(a, b Base) int {
 	return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Taken, b.Taken))
+}
+
+// hasExpired lists a member's folder again, and reports whether a base has left it.
+func hasExpired(store fs.FS, b Base) (bool, error) {
+	now := &Member{Owner: b.Owner, store: store}
+	err := now.list()
+	return !slices.ContainsFunc(now.Bases, func(other Base) bool { return other.Base == b.Base }), err
 }
 
 // Bases returns those of all members, in order of index.
@@ -142,21 +144,29 @@ func (h *History) Member(id uint64) *Member {
 	return nil
 }
 
-// Folder lists one folder in order. An idle note comes after the entries before it.
+// Folder lists one folder in order. An idle note comes after the entries before it. The
+// caller must not change the result.
 func (m *Member) Folder(first uint64) (chunks []Chunk, err error) {
+	isNewest := first == m.Folders[len(m.Folders)-1]
+	if isNewest && m.newest != nil {
+		return m.newest, nil
+	}
 	entries, err := readDir(m.store, m.FolderPath(first))
 	if err != nil {
 		return nil, err
 	}
-	err = eachObject(entries, func(name string, size int64) {
-		if c, isChunk := repo.ParseChunk(m.Owner, first, name); isChunk {
-			chunks = append(chunks, Chunk{c, size})
+	for _, entry := range entries {
+		if c, isChunk := repo.ParseChunk(m.Owner, first, entry.Name()); isChunk {
+			chunks = append(chunks, Chunk{c, entry})
 		}
-	})
+	}
 	slices.SortFunc(chunks, func(a, b Chunk) int {
 		return cmp.Or(cmp.Compare(a.Last, b.Last), cmp.Compare(a.First, b.First), cmp.Compare(a.After, b.After))
 	})
-	return chunks, err
+	if isNewest {
+		m.newest = chunks
+	}
+	return chunks, nil
 }
 
 // Chunks lists those that end at or after first, in the folders up to that of last.
@@ -169,9 +179,24 @@ func (m *Member) Chunks(ctx context.Context, first, last uint64) (chunks []Chunk
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
-		chunks = append(chunks, slices.DeleteFunc(listed, func(c Chunk) bool { return c.Last < first })...)
+		from := sort.Search(len(listed), func(i int) bool { return listed[i].Last >= first })
+		chunks = append(chunks, listed[from:]...)
 	}
 	return chunks, nil
+}
+
+// FirstEntry returns the index of the oldest entry that is stored, or zero.
+func (m *Member) FirstEntry() (uint64, error) {
+	for _, folder := range m.Folders {
+		chunks, err := m.Folder(folder)
+		if err != nil {
+			return 0, err
+		}
+		if i := slices.IndexFunc(chunks, func(c Chunk) bool { return c.Kind != repo.Idle }); i >= 0 {
+			return chunks[i].First, nil
+		}
+	}
+	return 0, nil
 }
 
 // End is where a member's backup has stopped.

@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
+	"sort"
 
 	"golang.org/x/sync/errgroup"
 
@@ -31,7 +33,7 @@ func (f *fetch) copyLog(ctx context.Context) (err error) {
 	stage := progress.Start(ctx, "fetching the log", 0)
 	defer stage.End()
 	slices.SortStableFunc(f.chunks, func(a, b Chunk) int { return cmp.Compare(a.First, b.First) })
-	c := &copier{fetch: f, next: base.Index + 1, member: base.Member}
+	c := &copier{fetch: f, ahead: slices.Clone(f.chunks), next: base.Index + 1, member: base.Member}
 	for {
 		batch := c.plan()
 		if len(batch) == 0 {
@@ -42,9 +44,10 @@ func (f *fetch) copyLog(ctx context.Context) (err error) {
 			return err
 		}
 		for i, chunk := range batch {
-			stage.Add(chunk.Size)
+			stage.Add(int64(len(objects[i])))
+			f.isRead[chunk.Chunk] = true
 			if err := c.copy(chunk, objects[i]); err != nil {
-				if err := c.passOver(chunk, err); err != nil {
+				if err := c.passOver(chunk, objects[i], err); err != nil {
 					return err
 				}
 				break // the rest was planned with it
@@ -56,6 +59,8 @@ func (f *fetch) copyLog(ctx context.Context) (err error) {
 // copier is how far the copy of the log has come.
 type copier struct {
 	*fetch
+	// ahead are the chunks that may still be of use.
+	ahead  []Chunk
 	next   uint64
 	member uint64
 	// mark is that of the entry before next, or zero.
@@ -65,10 +70,10 @@ type copier struct {
 // plan returns the chunks to fetch next.
 func (c *copier) plan() (batch []Chunk) {
 	next, member, size := c.next, c.member, int64(0)
-	for len(c.chunks) > 0 && c.chunks[0].Last+1 < next { // one that ends just before still has a mark to compare
-		c.chunks = c.chunks[1:]
+	for len(c.ahead) > 0 && c.ahead[0].Last+1 < next { // one that ends just before still has a mark to compare
+		c.ahead = c.ahead[1:]
 	}
-	for rest := c.chunks; next <= c.lastKnown && len(batch) < batchChunks && size < batchBytes; {
+	for rest := c.ahead; next <= c.lastKnown && len(batch) < batchChunks && size < batchBytes; {
 		for len(rest) > 0 && rest[0].Last < next {
 			rest = rest[1:]
 		}
@@ -85,11 +90,57 @@ func (c *copier) plan() (batch []Chunk) {
 				break
 			}
 		}
-		batch, next, member, size = append(batch, best), best.Last+1, best.Member, size+best.Size
+		batch, next, member, size = append(batch, best), best.Last+1, best.Member, size+best.Size()
 	}
 	return batch
 }
 
+// readBetterTimes reads the other members' copies of the entries that one did not see come.
+func (f *fetch) readBetterTimes(ctx context.Context) error {
+	wide := slices.DeleteFunc(repo.Merge(f.sightings()), func(s repo.Sighting) bool { return !s.IsWide() || s.Last <= f.bases[0].Index })
+	others := slices.DeleteFunc(f.chunks, func(c Chunk) bool {
+		i := sort.Search(len(wide), func(i int) bool { return wide[i].Last >= c.First })
+		return f.isRead[c.Chunk] || i == len(wide) || wide[i].First > min(c.Last, f.lastKnown) || c.First > f.lastKnown
+	})
+	return f.eachObject(ctx, others, func(c Chunk, object []byte) error {
+		seen, err := readTimes(f.reader, c, object)
+		if err == nil { // the log does not need it
+			f.seen[c.Owner] = append(f.seen[c.Owner], seen...)
+		}
+		return nil
+	})
+}
+
+// eachObject fetches some chunks in batches, and visits them in order.
+func (r *Repository) eachObject(ctx context.Context, chunks []Chunk, visit func(Chunk, []byte) error) error {
+	for len(chunks) > 0 {
+		count := 0
+		for size := int64(0); count < min(len(chunks), batchChunks) && size < batchBytes; count++ {
+			size += chunks[count].Size()
+		}
+		objects, err := r.download(ctx, chunks[:count])
+		if err != nil {
+			return err
+		}
+		for i, object := range objects {
+			if err := visit(chunks[i], object); err != nil {
+				return err
+			}
+		}
+		chunks = chunks[count:]
+	}
+	return nil
+}
+
+func readTimes(reader *repo.Reader, c Chunk, object []byte) (seen []repo.Sighting, err error) {
+	err = readChunk(reader, c, object, func(e *repo.Entry) error {
+		seen = withSighting(seen, e)
+		return nil
+	})
+	return seen, err
+}
+
+// download leaves out the objects that have been removed since they were listed.
 func (r *Repository) download(ctx context.Context, chunks []Chunk) ([][]byte, error) {
 	const largest = 1 << 30 // no chunk is so large, so the rest would not make it sound
 	objects := make([][]byte, len(chunks))
@@ -97,14 +148,19 @@ func (r *Repository) download(ctx context.Context, chunks []Chunk) ([][]byte, er
 	group.SetLimit(parallelReads)
 	for i, c := range chunks {
 		group.Go(func() error {
-			file, err := r.open(c.Path())
+			file, err := r.store.Open(c.Path())
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			defer io.Closer(file).Close()
+			info, err := file.Stat()
 			if err != nil {
 				return err
 			}
-			defer file.Close()
-			object := bytes.NewBuffer(make([]byte, 0, min(c.Size, batchBytes)+bytes.MinRead))
-			_, err = object.ReadFrom(interruptible{ctx, io.LimitReader(file, min(c.Size, largest))})
-			objects[i] = object.Bytes()
+			objects[i] = make([]byte, min(info.Size(), largest))
+			_, err = io.ReadFull(interruptible{ctx, file}, objects[i])
 			return err
 		})
 	}
@@ -113,6 +169,9 @@ func (r *Repository) download(ctx context.Context, chunks []Chunk) ([][]byte, er
 
 // readChunk calls visit for the entries of a chunk. They count only if it returns nil.
 func readChunk(reader *repo.Reader, c Chunk, object []byte, visit func(*repo.Entry) error) error {
+	if object == nil {
+		return fs.ErrNotExist
+	}
 	return reader.Read(bytes.NewReader(object), int64(len(object)), c.Path(), func(content io.Reader) error {
 		return repo.ReadEntries(content, c.Chunk, visit)
 	})
@@ -137,7 +196,7 @@ func (c *copier) copy(chunk Chunk, object []byte) error {
 	}
 	for i := range entries {
 		e := &entries[i]
-		c.sightings = withSighting(c.sightings, e)
+		c.seen[chunk.Owner] = withSighting(c.seen[chunk.Owner], e)
 		if e.Index < c.next {
 			continue
 		}
@@ -151,7 +210,7 @@ func (c *copier) copy(chunk Chunk, object []byte) error {
 
 // endsOtherwise reports whether a member's chunk ends where the copy does, with another entry.
 func (c *copier) endsOtherwise(member uint64) bool {
-	return c.mark != (repo.Mark{}) && slices.ContainsFunc(c.chunks, func(other Chunk) bool {
+	return c.mark != (repo.Mark{}) && slices.ContainsFunc(c.ahead, func(other Chunk) bool {
 		return other.Member == member && other.Last+1 == c.next && other.Mark != c.mark
 	})
 }
@@ -165,14 +224,18 @@ func withSighting(sightings []repo.Sighting, e *repo.Entry) []repo.Sighting {
 }
 
 // passOver leaves out a chunk that cannot be used. It returns any other error.
-func (c *copier) passOver(chunk Chunk, err error) error {
+func (c *copier) passOver(chunk Chunk, object []byte, err error) error {
 	switch {
 	case errors.Is(err, repo.ErrDamaged):
 		c.damaged = append(c.damaged, chunk.Path())
-		c.chunks = slices.DeleteFunc(c.chunks, func(other Chunk) bool { return other == chunk })
+		fallthrough
+	case object == nil:
+		c.ahead = slices.DeleteFunc(c.ahead, func(other Chunk) bool { return other.Chunk == chunk.Chunk })
 	case errors.Is(err, errForked):
 		c.warnings = append(c.warnings, fmt.Sprintf("in %s, the members' logs differ at entry %d, so that of %s is left out", c.Label, c.next-1, chunk.Owner.Path()))
+		c.ahead = slices.DeleteFunc(c.ahead, func(other Chunk) bool { return other.Member == chunk.Member })
 		c.chunks = slices.DeleteFunc(c.chunks, func(other Chunk) bool { return other.Member == chunk.Member })
+		delete(c.seen, chunk.Owner)
 	default:
 		return err
 	}

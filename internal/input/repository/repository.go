@@ -5,22 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/etcdrescue/etcdrescue/internal/format/repo"
-	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
-	"github.com/etcdrescue/etcdrescue/internal/input/live"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
-	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
 	"github.com/etcdrescue/etcdrescue/internal/sys/option"
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
-	"github.com/etcdrescue/etcdrescue/internal/sys/text"
-	"github.com/etcdrescue/etcdrescue/wal"
 )
 
 // Access is what a repository may need beside its name. The zero value reads a folder that
@@ -38,6 +33,8 @@ type Repository struct {
 	source.Source
 	Histories []*History
 
+	// only is nil unless a history's own folder was named.
+	only   *repo.History
 	store  fs.FS
 	access Access
 	space  *scratch.Space
@@ -48,9 +45,8 @@ func Open(ctx context.Context, at source.Source, access Access, space *scratch.S
 	at.Flags = access.Flags
 	r := &Repository{Source: at, access: access, space: space}
 	root := at.Location
-	only, isOne := repo.ParseHistory(path.Base(root))
-	if isOne {
-		root = strings.TrimSuffix(root, only.Name())
+	if only, isOne := repo.ParseHistory(path.Base(root)); isOne {
+		r.only, root = &only, strings.TrimSuffix(root, only.Name())
 	}
 	switch {
 	case !source.IsURL(root):
@@ -61,16 +57,21 @@ func Open(ctx context.Context, at source.Source, access Access, space *scratch.S
 		r.store, err = access.OpenURL(ctx, root)
 	}
 	if err == nil {
-		r.Histories, err = List(r.store)
+		err = r.list()
 	}
 	if err != nil {
 		return nil, r.explain(err)
 	}
-	r.Histories = slices.DeleteFunc(r.Histories, func(h *History) bool { return isOne && h.History != only || len(h.Members) == 0 })
-	if len(r.Histories) == 0 {
-		return nil, fmt.Errorf("%s: no backup has been stored there", at.Label)
-	}
 	return r, nil
+}
+
+func (r *Repository) list() error {
+	histories, err := List(r.store)
+	r.Histories = slices.DeleteFunc(histories, func(h *History) bool { return r.only != nil && h.History != *r.only || len(h.Members) == 0 })
+	if err == nil && len(r.Histories) == 0 {
+		return errors.New("no backup has been stored there")
+	}
+	return err
 }
 
 func (r *Repository) explain(err error) error {
@@ -81,31 +82,6 @@ func (r *Repository) explain(err error) error {
 		return fmt.Errorf("%s: %w; a repository is private to its owner, so try sudo", r.Label, err)
 	}
 	return fmt.Errorf("%s: %w", r.Label, err)
-}
-
-// Want is the part of the history that a question needs. The zero value is its end.
-type Want struct {
-	// At most one of these three is the earliest point that is needed.
-	Revision int64
-	Index    uint64
-	Time     time.Time
-	// IsOnlyPoint means that nothing after that point is needed.
-	IsOnlyPoint bool
-	// All asks for everything that is stored.
-	All bool
-}
-
-func (w Want) hasPoint() bool { return w.Revision > 0 || w.Index > 0 || !w.Time.IsZero() }
-
-// isAfter reports whether the point can be reached from a base by going forward.
-func (w Want) isAfter(b Base) bool {
-	switch {
-	case w.Revision > 0:
-		return b.Revision <= w.Revision
-	case w.Index > 0:
-		return b.Index <= w.Index
-	}
-	return w.Time.IsZero() || b.Taken <= repo.TimeOf(w.Time)
 }
 
 // Revision returns the highest revision of any base.
@@ -123,98 +99,30 @@ func (h *History) revision() (revision int64) {
 	return revision
 }
 
-// choose returns the history that a question is about. Beside data dirs it is theirs.
-// Otherwise it is the one that was written to last, of those that had begun by the point.
-func (r *Repository) choose(ctx context.Context, want Want, beside []*evidence.Source) (chosen *History, err error) {
-	if len(r.Histories) == 1 {
-		return r.Histories[0], nil
-	}
-	var best []int64
-	for _, h := range r.Histories {
-		fit, err := h.fit(ctx, beside)
-		if err != nil {
-			return nil, err
-		}
-		end, err := h.End()
-		if err != nil {
-			return nil, err
-		}
-		bases := h.Bases()
-		rank := []int64{rankOf(len(bases) > 0), fit, 0, -int64(h.Number)}
-		if slices.ContainsFunc(bases, want.isAfter) {
-			rank[2], rank[3] = 1, int64(end.Written)
-		}
-		if chosen == nil || slices.Compare(rank, best) >= 0 {
-			chosen, best = h, rank
-		}
-	}
-	return chosen, nil
-}
-
-func rankOf(holds bool) int64 {
-	if holds {
-		return 1
-	}
-	return 0
-}
-
-// fit is above zero if the first of the sources' logs is of this history, and below if it is not.
-func (h *History) fit(ctx context.Context, sources []*evidence.Source) (int64, error) {
-	s := evidence.FirstMember(sources)
-	if s == nil || s.Log == nil {
-		return 0, nil
-	}
-	if id := s.Identity().ClusterID; id != 0 && uint64(id) != h.Cluster {
-		return -2, nil
-	}
-	last, term := s.Last()
-	agreement, err := h.Compare(Log{last, max(term, s.Log.State.Term), func(index uint64) (mark repo.Mark, isHeld bool, err error) {
-		err = s.Log.Entries(ctx, index, min(index, s.Log.State.Commit), wal.AllKinds, func(e *wal.Entry) error {
-			mark, isHeld = live.MarkOf(e), true
-			return nil
-		})
-		return mark, isHeld, err
-	}})
-	return rankOf(agreement == Agrees) - rankOf(agreement == Differs), err
-}
-
-// describeOthers says what the histories hold that were not chosen. After a disaster, an
-// empty cluster often starts in the old one's place, and its backup goes on.
-func (r *Repository) describeOthers(chosen *History) (warnings []string, err error) {
-	var others []string
-	for _, h := range slices.Backward(r.Histories) {
-		if h == chosen {
-			continue
-		}
-		end, err := h.End()
-		if err != nil {
-			return nil, err
-		}
-		others = append(others, fmt.Sprintf("%s/%s (until %s, its last base at revision %d)", strings.TrimSuffix(r.Label, "/"), h.Name(), clock.Format(end.Alive.Time()), h.revision()))
-	}
-	if len(others) == 0 {
-		return nil, nil
-	}
-	return []string{fmt.Sprintf("the cluster was restored, reset or made anew, so %s holds several histories. %s is used. To use another, name its folder as the source: %s",
-		r.Label, chosen.Name(), text.List(others, 3))}, nil
-}
-
-// read gives an object's content to use.
-func (r *Repository) read(reader *repo.Reader, name string, size int64, use contentFunc) error {
-	file, err := r.open(name)
+// readBase gives a base's content to use. It fails with fs.ErrNotExist if retention has just removed it.
+func (r *Repository) readBase(ctx context.Context, reader *repo.Reader, b Base, use func(io.Reader) error) error {
+	file, err := r.store.Open(b.Path())
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	return reader.Read(file, size, name, use)
+	defer io.Closer(file).Close()
+	info, err := file.Stat() // a listing gives the size of a link
+	if err != nil {
+		return err
+	}
+	return reader.Read(interruptible{ctx, file}, info.Size(), b.Path(), func(content io.Reader) error { return use(interruptible{ctx, content}) })
 }
 
-func (r *Repository) open(name string) (fs.File, error) {
-	file, err := r.store.Open(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("%w; it was there a moment ago, so retention may have removed it: try again", err)
+type interruptible struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r interruptible) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
 	}
-	return file, err
+	return r.Reader.Read(p)
 }
 
 func (r *Repository) newReader() *repo.Reader { return &repo.Reader{Decrypt: r.access.Decrypt} }

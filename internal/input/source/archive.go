@@ -79,7 +79,7 @@ func findInArchive(ctx context.Context, arg, file string, space *scratch.Space) 
 	if err != nil {
 		return nil, err
 	}
-	sources := found.members
+	sources := slices.Concat(found.members, found.repositories)
 	if len(sources) == 0 {
 		sources = loneFiles(u.root, found.files)
 	}

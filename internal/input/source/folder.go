@@ -135,6 +135,7 @@ func search(ctx context.Context, root string) (*contents, error) {
 			return fs.SkipDir
 		case entry.IsDir() && found.addIfHistory(root, path):
 			return fs.SkipDir
+		case entry.Type() == fs.ModeSymlink && found.addIfHistory(root, path):
 		case entry.IsDir() || entry.Type() == fs.ModeSymlink:
 			if IsBarricade(filepath.Join(path, "member")) {
 				return &InterruptedError{path}

@@ -1,11 +1,13 @@
 package source
 
 import (
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/internal/format/repo"
+	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
 var urlStart = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9]*://`)
@@ -24,4 +26,12 @@ func (c *contents) addIfHistory(root, dir string) bool {
 		c.repositories = append(c.repositories, Source{Kind: Repository, Location: dir})
 	}
 	return isHistory
+}
+
+// refuseObject fails for a path within a history, since an object is of no use by itself.
+func refuseObject(path string) error {
+	if history, found := repo.FindHistory(path); found {
+		return fmt.Errorf("it is only a part of a repository; name %s", text.Escape(filepath.Dir(history)))
+	}
+	return nil
 }

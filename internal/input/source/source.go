@@ -211,6 +211,9 @@ func find(ctx context.Context, arg, walDir string, space *scratch.Space) ([]Sour
 	} else if err != nil {
 		return nil, err
 	}
+	if err := refuseObject(path); err != nil {
+		return nil, err
+	}
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

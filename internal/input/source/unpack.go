@@ -21,6 +21,7 @@ import (
 	"github.com/mholt/archives"
 
 	"github.com/etcdrescue/etcdrescue/internal/format/gardener"
+	"github.com/etcdrescue/etcdrescue/internal/format/repo"
 	"github.com/etcdrescue/etcdrescue/internal/sys/disk"
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
 	"github.com/etcdrescue/etcdrescue/internal/sys/scratch"
@@ -186,7 +187,10 @@ func (u *unpacker) extract(ctx context.Context, content *bufio.Reader, size int6
 	name := path.Base(at.name)
 	_, isRenamedSegment := SegmentIn(name)
 	_, isGardeners := gardener.ParseDerivedName(at.name)
+	_, isObject := repo.FindHistory(at.name)
 	switch {
+	case isObject:
+		return true, u.write(ctx, at.path(), content, size)
 	case isSQLite(head): // only to be recognised
 		return false, u.write(ctx, at.path(), bytes.NewReader(head), 0)
 	case gardener.IsDelta(name): // it is read as it is packed

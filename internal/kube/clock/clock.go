@@ -25,6 +25,8 @@ const (
 	RequestID Clue = "request-id"
 	// Kubernetes stamps objects as it writes them.
 	Kubernetes Clue = "kubernetes"
+	// Backup is when "etcdrescue backup" saw an entry come.
+	Backup Clue = "backup"
 )
 
 // Time is a lower bound, by some node's clock. The zero Time is unknown.
@@ -34,11 +36,14 @@ type Time struct {
 }
 
 func (t Time) String() string {
-	from := "a member's start"
-	if t.From == Kubernetes {
-		from = "Kubernetes"
+	from := "inferred from a member's start"
+	switch t.From {
+	case Kubernetes:
+		from = "inferred from Kubernetes"
+	case Backup:
+		from = "seen by the backup"
 	}
-	return "not before " + t.NotBefore.Format(time.DateTime) + " UTC (inferred from " + from + ")"
+	return "not before " + t.NotBefore.Format(time.DateTime) + " UTC (" + from + ")"
 }
 
 // Clock follows a log. Its zero value is ready.

@@ -1,6 +1,7 @@
 package clock
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -34,6 +35,13 @@ func (r *Readings) Seen(first, last int64, after, by repo.Time) {
 	}
 }
 
+// SeenEntries is Seen for readings whose positions are the indexes of entries.
+func (r *Readings) SeenEntries(times repo.Times) {
+	for _, s := range times {
+		r.Seen(int64(s.First), int64(min(s.Last, math.MaxInt64)), s.After, s.By)
+	}
+}
+
 // withSeen puts a backup's times in the place of the stamps. Those still count where the
 // backup was not watching, within the bounds that it gives.
 func withSeen(stamped []tick, all []seen) (ticks []tick) {
@@ -63,6 +71,19 @@ func withSeen(stamped []tick, all []seen) (ticks []tick) {
 	return neverFalling(ticks)
 }
 
+// CheckWatched fails with an *UnwatchedError if a bound lies in a backup's pause or gap. Between
+// would take in all that was written in it. A window may end after the backup.
+func (t *Timeline) CheckWatched(b Bounds) error {
+	var unwatched *UnwatchedError
+	if _, err := t.At(b.Since); !b.Since.IsZero() && errors.As(err, &unwatched) {
+		return err
+	}
+	if _, err := t.At(b.Until); !b.Until.IsZero() && errors.As(err, &unwatched) && !unwatched.To.IsZero() {
+		return err
+	}
+	return nil
+}
+
 // UnwatchedError means that a time lies where a backup did not see what was written.
 type UnwatchedError struct {
 	// To is zero if the backup has ended.
@@ -72,7 +93,7 @@ type UnwatchedError struct {
 func (e *UnwatchedError) Error() string {
 	zone := e.Time.Location()
 	if e.To.IsZero() {
-		return fmt.Sprintf("%s is after the backup, which ends at %s", Format(e.Time), Format(e.From.In(zone)))
+		return fmt.Sprintf("the state at %s is not known: the backup ends, or has a gap, at %s", Format(e.Time), Format(e.From.In(zone)))
 	}
 	return fmt.Sprintf("the state at %s is not known: the backup did not see the cluster from %s to %s", Format(e.Time), Format(e.From.In(zone)), Format(e.To.In(zone)))
 }

@@ -203,13 +203,15 @@ func (t *Timeline) Explain(b Bounds, noun string) (sentences []string) {
 type Span struct {
 	NotBefore time.Time `json:"not_before,omitzero"`
 	NotAfter  time.Time `json:"not_after,omitzero"`
+	// IsSeen means that NotBefore is a backup's time.
+	IsSeen bool `json:"-"`
 }
 
 // Of returns when a revision was written.
 func (t *Timeline) Of(revision int64) (s Span) {
 	after := sort.Search(len(t.ticks), func(i int) bool { return t.ticks[i].position > revision })
 	if after > 0 {
-		s.NotBefore = t.ticks[after-1].earliest.time()
+		s.NotBefore, s.IsSeen = t.ticks[after-1].earliest.time(), t.ticks[after-1].isSeen
 	}
 	from := sort.Search(len(t.ticks), func(i int) bool { return t.ticks[i].position >= revision })
 	if from < len(t.ticks) {
@@ -222,6 +224,9 @@ func (t *Timeline) Of(revision int64) (s Span) {
 func (s Span) Bound() Time {
 	if s.NotBefore.IsZero() {
 		return Time{}
+	}
+	if s.IsSeen {
+		return timeOf(s.NotBefore.Unix(), Backup)
 	}
 	return timeOf(s.NotBefore.Unix(), Kubernetes)
 }

@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/internal/format/repo"
 	"github.com/etcdrescue/etcdrescue/internal/input/live"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
@@ -37,7 +38,9 @@ type Destination interface {
 
 // Options say what to copy, and where to.
 type Options struct {
+	// Member is what FindMember has returned for WALDir, which may be empty.
 	Member      source.Source
+	WALDir      string
 	Destination Destination
 	// Encrypt may be nil.
 	Encrypt repo.Encrypt
@@ -57,13 +60,10 @@ type Options struct {
 // Run copies until the context ends, or without Follow, until all that is new is stored.
 // An end of the context is no error for Follow: what has been read is then still stored.
 func Run(ctx context.Context, o Options) error {
-	var retry backoff
-	var left uint64 // the last history that the member was seen to leave
+	retry := backoff{most: 2 * time.Second} // nobody sees the time of a write meanwhile
+	var left uint64                         // the last history that the member was seen to leave
 	for {
-		p, err := findPlace(ctx, o, left)
-		if err == nil {
-			err = attend(ctx, o, p, &retry)
-		}
+		p, err := attend(ctx, o, left, &retry)
 		hasForked := errors.Is(err, errForced) || errors.Is(err, live.ErrSetBack)
 		if hasForked {
 			left = p.Number
@@ -83,6 +83,29 @@ func Run(ctx context.Context, o Options) error {
 	}
 }
 
+// attend backs up the member for as long as it stays in one history, with the same files.
+func attend(ctx context.Context, o Options, left uint64, retry *backoff) (p place, err error) {
+	if o.Member, err = o.findAgain(ctx); err != nil {
+		return p, err
+	}
+	if p, err = findPlace(ctx, o, left); err != nil {
+		return p, err
+	}
+	follower, err := live.Follow(o.Member, p.next-1, p.since.Time())
+	if err != nil {
+		return p, err
+	}
+	defer follower.Close()
+	if err := p.log.CheckFiles(); err != nil { // the WAL must still be the one whose place was found
+		return p, err
+	}
+
+	o.Log.Info("following", "history", p.Name(), "member", cluster.ID(p.Member).String(), "from_index", p.next)
+	o.Status.setBase(p.chain.newest())
+	r := &run{Options: o, Owner: p.Owner, queue: newQueue(p), chain: p.chain}
+	return p, r.runLoops(ctx, follower, p, retry)
+}
+
 // run is the backup of one member in one history.
 type run struct {
 	Options
@@ -91,16 +114,7 @@ type run struct {
 	chain *chain
 }
 
-func attend(ctx context.Context, o Options, p place, retry *backoff) error {
-	follower, err := live.Follow(o.Member, p.next-1, p.since.Time())
-	if err != nil {
-		return err
-	}
-	defer follower.Close()
-	o.Log.Info("following", "history", p.Name(), "member", p.MemberID(), "from_index", p.next)
-	r := &run{Options: o, Owner: p.Owner, queue: newQueue(p), chain: p.chain}
-	o.Status.setBase(p.chain.newest())
-
+func (r *run) runLoops(ctx context.Context, follower *live.Follower, p place, retry *backoff) error {
 	// The reader stops first, and the shipper when it has stored the rest.
 	reading, stopReading := context.WithCancel(ctx)
 	defer stopReading()
@@ -112,7 +126,7 @@ func attend(ctx context.Context, o Options, p place, retry *backoff) error {
 		defer stopReading()
 		defer r.queue.close()
 		defer follower.Close() // the shipper may wait long, and must not keep a purged segment meanwhile
-		readErr = r.read(reading, follower, p, retry)
+		readErr = r.read(reading, follower, p.known, retry)
 		return nil
 	})
 	group.Go(func() error {

@@ -30,7 +30,7 @@ func (r *run) takeBase(ctx context.Context) (base repository.Base, err error) {
 	}
 	taken := time.Now()
 	// The db is of this history only if the WAL beside it still is.
-	if err := r.waitForEnd(ctx, taken); err != nil {
+	if err := r.waitForAllWritten(ctx); err != nil {
 		return base, err
 	}
 	check, err := r.verify(ctx, tree)

@@ -19,13 +19,16 @@ import (
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
-// etcdReserve is left free on etcd's own disk. etcd exits if it cannot start a segment.
-const etcdReserve = 8 * wal.SegmentSize
+// nodeReserve is left free on etcd's disk, since etcd exits if it cannot start a segment. So it
+// is on the root disk, where a folder lands if its own disk is not mounted.
+const nodeReserve = 8 * wal.SegmentSize
 
 // Folder is a destination on a file system.
 type Folder struct {
 	fs.FS
 	root string
+	// IsOnEtcdsDisk means that it would be lost together with the member.
+	IsOnEtcdsDisk bool
 	// reserve is how much of the disk must stay free.
 	reserve int64
 	// naming keeps a folder from being removed between its making and its first file.
@@ -45,8 +48,9 @@ func OpenFolder(path string, member source.Source) (*Folder, error) {
 		return nil, err
 	}
 	f := &Folder{FS: os.DirFS(root), root: root}
-	if isSameDisk(root, member.WALDir) || isSameDisk(root, member.SnapDir) {
-		f.reserve = etcdReserve
+	f.IsOnEtcdsDisk = isSameDisk(root, member.WALDir) || isSameDisk(root, member.SnapDir)
+	if f.IsOnEtcdsDisk || isSameDisk(root, "/") {
+		f.reserve = nodeReserve
 	}
 	entries, err := os.ReadDir(root)
 	for _, entry := range entries {
@@ -56,9 +60,6 @@ func OpenFolder(path string, member source.Source) (*Folder, error) {
 	}
 	return f, err
 }
-
-// SharesDisk reports whether the folder lies on the member's own disk.
-func (f *Folder) SharesDisk() bool { return f.reserve > 0 }
 
 func isSameDisk(a, b string) bool {
 	var first, second syscall.Stat_t
@@ -123,7 +124,7 @@ type guarded struct {
 
 func (g guarded) Write(p []byte) (int, error) {
 	if reserve := g.folder.reserve; reserve > 0 && disk.CheckRoom(g.folder.root, reserve+int64(len(p))) != nil {
-		return 0, fmt.Errorf("%w: the last %s of this disk are left to etcd", syscall.ENOSPC, text.Size(reserve))
+		return 0, fmt.Errorf("%w: the last %s of this disk are left to the node", syscall.ENOSPC, text.Size(reserve))
 	}
 	return g.file.Write(p)
 }

@@ -160,6 +160,15 @@ func (r *run) baseIfDue(ctx context.Context) error {
 	return nil
 }
 
+// waitForAllWritten returns when the reader has queued all that the db has applied by now. The
+// last entry takes a second poll.
+func (r *run) waitForAllWritten(ctx context.Context) error {
+	if err := r.waitForEnd(ctx, time.Now()); err != nil {
+		return err
+	}
+	return r.waitForEnd(ctx, time.Now())
+}
+
 func (r *run) waitForEnd(ctx context.Context, since time.Time) error {
 	return waitFor(ctx, func() bool { return r.queue.hasSeenEndSince(since) })
 }

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -17,61 +18,66 @@ const pollInterval = 100 * time.Millisecond
 
 var errForced = errors.New("the member was started with --force-new-cluster")
 
-// read queues the committed entries from the place on, until the context ends.
-func (r *run) read(ctx context.Context, follower *live.Follower, p place, retry *backoff) error {
-	// A new history starts from the db's index, which may lie before what has caused it.
-	expectsForced, lastPolls := p.isNew, 2
-	for lastPolls > 0 {
-		if !r.queue.hasRoom() {
-			if err := r.waitForRoom(ctx, follower); err != nil || ctx.Err() != nil {
-				return err
+// read queues the committed entries until the context ends. Up to the entry known, the log
+// cannot leave its history.
+func (r *run) read(ctx context.Context, follower *live.Follower, known uint64, retry *backoff) error {
+	const pollsPerSearch = 10
+	// The last write shows as committed only in the second poll after it.
+	for lastPolls, stoppedPolls := 2, 0; lastPolls > 0; {
+		if !r.queue.hasRoom() { // the destination is down, and etcd's WAL is the buffer
+			follower.Close()
+			if waitFor(ctx, r.queue.hasRoom) != nil {
+				return nil //nolint:nilerr // it was stopped
 			}
 		}
 		start := time.Now()
 		news, err := follower.Poll(context.WithoutCancel(ctx))
-		if news.HasSkippedDamage {
-			r.Log.Error("a part of the WAL is damaged; run etcdrescue doctor --live on the data dir")
-		}
-		for i := range news.Entries {
-			e := &news.Entries[i]
-			if e.Index < r.queue.nextIndex() {
-				continue
-			}
-			if isForced(e) && !expectsForced {
-				return errForced
-			}
-			r.jumpTo(e.Index, e.After)
-			r.queue.add(*e)
-		}
-		r.jumpTo(news.Received+1, repo.TimeOf(news.CurrentAt))
-		if err != nil {
+		if err := cmp.Or(r.enqueue(&news, known), err); err != nil {
 			return err
 		}
 		if ctx.Err() != nil {
-			lastPolls-- // the last write shows as committed only in the second
+			lastPolls--
 		}
-		if news.IsAtEnd {
-			expectsForced = false
-			retry.reset()
-			r.Status.succeed(reading)
-			r.queue.reachEnd(start, news.CurrentAt)
+		if !news.IsAtEnd {
+			continue
 		}
-		if news.IsAtEnd && lastPolls > 0 {
+		r.jumpTo(news.Next, repo.TimeOf(news.After))
+		r.queue.reachEnd(start, news.CurrentAt)
+		r.Status.succeed(reading)
+		retry.reset()
+		if news.IsStopped {
+			if stoppedPolls++; stoppedPolls%pollsPerSearch == 0 && r.hasMoved(ctx) {
+				return live.ErrReplaced
+			}
+		}
+		if lastPolls > 0 {
 			time.Sleep(pollInterval)
 		}
 	}
 	return nil
 }
 
-// waitForRoom holds the reader back while the destination is down. etcd's WAL is then the
-// buffer. If etcd purges the open segment meanwhile, the reader lets go of it.
-func (r *run) waitForRoom(ctx context.Context, follower *live.Follower) error {
-	for !r.queue.hasRoom() && sleep(ctx, pollInterval/10) {
-		if err := follower.CheckFiles(); err != nil {
-			return err
+func (r *run) enqueue(news *live.News, known uint64) error {
+	if news.HasSkippedDamage {
+		r.Log.Error("a part of the WAL is damaged; run etcdrescue doctor --live on the data dir")
+	}
+	for _, e := range news.Entries {
+		if e.Index < r.queue.nextIndex() {
+			continue
 		}
+		if e.Index > known && isForced(&e) {
+			return errForced
+		}
+		r.jumpTo(e.Index, e.After)
+		r.queue.add(e)
 	}
 	return nil
+}
+
+// hasMoved reports whether the data dir's name now leads to other files.
+func (r *run) hasMoved(ctx context.Context) bool {
+	now, err := r.findAgain(ctx)
+	return err == nil && now.WALDir != r.Options.Member.WALDir
 }
 
 // jumpTo notes a gap, if the log goes on later than expected. Before the time trustedUntil,

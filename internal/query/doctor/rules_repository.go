@@ -29,7 +29,7 @@ type RepositoryReport struct {
 
 func answerWithoutBase(err error) Answer {
 	if errors.Is(err, repo.ErrEncrypted) {
-		return Answer{Maybe, "Not known without the key. The checksums and the chain are checked."}
+		return Answer{Maybe, "Not known without the key. The checksums and the chain are checked, but a pause may not show."}
 	}
 	return Answer{No, "No: " + err.Error() + "."}
 }
@@ -49,6 +49,7 @@ func (d *Diagnosis) checkRepository(ctx context.Context, r *session.Session, sto
 		for _, pair := range audit.Pairs {
 			difference, err := prove(ctx, stored, pair, r.Scratch.Parent, o)
 			switch {
+			case errors.Is(err, repository.ErrExpired):
 			case err != nil:
 				return err
 			case difference == "":

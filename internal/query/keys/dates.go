@@ -17,6 +17,9 @@ type Dates struct {
 	byRevision, byIndex *clock.Timeline
 }
 
+// HasSeenTimes reports whether a repository says when the changes came.
+func (h *History) HasSeenTimes() bool { return h.timeline.Times() != nil }
+
 // Date gives each change its time. It fails with clock.ErrNoClock. decrypt may be nil.
 func (h *History) Date(ctx context.Context, decrypt func(key, value []byte) []byte) (*Dates, error) {
 	var d Dates
@@ -52,6 +55,7 @@ func (h *History) dateLog(ctx context.Context, decrypt func(key, value []byte) [
 	if err != nil {
 		return nil, err
 	}
+	readings.SeenEntries(h.timeline.Times())
 	return readings.Timeline()
 }
 

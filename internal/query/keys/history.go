@@ -134,7 +134,7 @@ type History struct {
 // part of the log costs the newest keys nothing, but may hide compacted changes.
 func (h *History) Missing() []string {
 	t := h.timeline
-	reasons := t.Missing(0)
+	reasons := append(t.Missing(0), t.Gaps()...)
 	if t.Base == nil || h.Compacted == 0 {
 		return reasons
 	}

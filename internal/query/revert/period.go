@@ -135,6 +135,9 @@ func (p *period) revisions(ctx context.Context) (w clock.Window, err error) {
 		if p.timeline, err = times.ReadDecrypting(ctx, p.view, p.objects.Decrypt); err != nil {
 			return w, err
 		}
+		if err := p.timeline.CheckWatched(p.times()); err != nil {
+			return w, fmt.Errorf("%w; give other times, or revisions", err)
+		}
 		if w, err = p.timeline.Between(p.FromTime, p.ToTime); err != nil {
 			return w, err
 		}

@@ -65,6 +65,9 @@ func Missing(s *evidence.Source, f Filter) (reasons []string) {
 			reasons = append(reasons, fmt.Sprintf("%s (%s at offset %d)", lost, text.Escape(s.Rel(s.SegmentPath(d.Segment))), d.Offset))
 		}
 	}
+	if s.Kind == source.Repository {
+		reasons = append(reasons, gapsWithin(log, f)...)
+	}
 	if len(reasons) > most {
 		reasons = append(reasons[:most], text.Count(len(reasons)-most, "more place")+" in the WAL are damaged")
 	}
@@ -75,6 +78,17 @@ func Missing(s *evidence.Source, f Filter) (reasons []string) {
 		reasons = append(reasons, fmt.Sprintf("the WAL ends at entry %d, but the member had reached entry %d", last, reached))
 	case log.Full && s.Kind == source.DataDir:
 		reasons = append(reasons, "the last WAL segment is full, so a later one is probably missing")
+	}
+	return reasons
+}
+
+// gapsWithin is for a repository, whose log has no damage to show where entries are missing.
+func gapsWithin(log *wal.Log, f Filter) (reasons []string) {
+	runs := log.Runs()
+	for i := 1; i < len(runs); i++ {
+		if first, last := runs[i-1].Last+1, runs[i].First-1; max(first, f.First) <= min(last, f.Last) {
+			reasons = append(reasons, "the repository lacks "+text.Range("entry", first, last))
+		}
 	}
 	return reasons
 }
