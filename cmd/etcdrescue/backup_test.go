@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,9 +33,13 @@ func TestWhatDoctorFindsInARepository(t *testing.T) {
 		c.PutMany("/keys/", 10)
 		execute(t, "backup", c.Dir(forge.Files{}), "--repo", repo).exits(exitDone)
 	}
-	for _, form := range []string{repo + "/", filepath.Dir(storedIn(t, repo, "")[0])} {
+	history := filepath.Dir(storedIn(t, repo, "")[0])
+	linked := t.TempDir()
+	fixtures.Check(t, os.Symlink(history, filepath.Join(linked, filepath.Base(history))))
+	for _, form := range []string{repo + "/", history, linked, tarOf(t, repo)} {
 		execute(t, "doctor", form, "--strict", "--min-keys", "10").exits(exitDone).says("exact", "up to revision 31")
 	}
+	execute(t, "doctor", storedIn(t, repo, "*.base")[0]).exits(exitFailed).says("only a part of a repository")
 	execute(t, "doctor", repo, "--max-age", "0.001s").exits(exitFound).says(string(doctor.RepositoryStale))
 	execute(t, "recover", repo, "--out", filepath.Join(repo, "new")).exits(exitFailed)
 	execute(t, "redact", repo, "--out", filepath.Join(t.TempDir(), "copy")).exits(exitFailed).says("is a repository")

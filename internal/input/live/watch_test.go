@@ -20,10 +20,10 @@ func TestTheTimeAfterWhichNewsWereWritten(t *testing.T) {
 		"once an entry has come uncommitted": {[]look{write, quiet, backlog, write, write}, 3},
 		"once the backlog has ended":         {[]look{write, down, committed, quiet, write}, 3},
 	} {
-		var w watch
+		w := watch{hasSeenEnd: true}
 		var after time.Time
 		for i, l := range c.looks {
-			l.start, l.isAtEnd = time.Unix(2*int64(i), 0), true
+			l.start, l.isAtEnd, l.isWhole = time.Unix(2*int64(i), 0), true, true
 			after = w.see(l)
 		}
 		if got := after.Unix() / 2; got != c.want {

@@ -22,6 +22,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/cluster"
 	"github.com/etcdrescue/etcdrescue/fixtures"
 	"github.com/etcdrescue/etcdrescue/fixtures/forge"
+	"github.com/etcdrescue/etcdrescue/internal/format/repo"
+	"github.com/etcdrescue/etcdrescue/internal/input/live"
 	"github.com/etcdrescue/etcdrescue/internal/input/repository"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
 	"github.com/etcdrescue/etcdrescue/internal/output/backup"
@@ -32,15 +34,23 @@ import (
 
 var check = fixtures.Check
 
+// A pass mostly waits for its next poll, so more tests run at once than there are cores.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
 // everyPass makes any chunk outweigh a small base.
 const everyPass = 1
 
 func optionsFor(t *testing.T, dir, folder string) backup.Options {
-	found, err := source.Find(t.Context(), []string{dir}, "", &scratch.Space{})
+	member, err := backup.FindMember(t.Context(), dir, "", "")
 	check(t, err)
-	destination, err := backup.OpenFolder(folder, found[0])
+	destination, err := backup.OpenFolder(folder, member)
 	check(t, err)
-	return backup.Options{Member: found[0], Destination: destination, Interval: time.Second, Log: slog.New(slog.DiscardHandler), Status: &backup.Status{}}
+	return backup.Options{Member: member, Destination: destination, Interval: time.Second, Log: slog.New(slog.DiscardHandler), Status: &backup.Status{}}
 }
 
 // pass backs up a dir once. change may be nil.
@@ -54,6 +64,8 @@ func pass(t *testing.T, dir, folder string, change func(*backup.Options)) {
 }
 
 func withBase(o *backup.Options) { o.LeastLog = everyPass }
+
+func expiresAll(o *backup.Options) { o.LeastLog, o.Retain = everyPass, time.Nanosecond }
 
 func plan(t *testing.T, config etcdrecover.Config, sources ...string) (*etcdrecover.Plan, error) {
 	e, err := etcdrecover.Collect(t.Context(), sources, config)
@@ -124,7 +136,6 @@ func TestAKillAtEveryStepLosesNothing(t *testing.T) {
 	}
 	c.PutMany("/keys/", 10)
 	dir = c.Dir(forge.Files{})
-	expiresAll := func(o *backup.Options) { o.LeastLog, o.Retain = everyPass, time.Nanosecond }
 	for steps := int64(0); ; steps++ {
 		folder := fixtures.Copy(t, before)
 		o := optionsFor(t, dir, folder)
@@ -259,18 +270,120 @@ func TestMembersFillEachOthersHoles(t *testing.T) {
 	}
 }
 
-// counting notes which objects are fetched.
-type counting struct {
+// spied calls a function before each object is fetched.
+type spied struct {
 	fs.ReadDirFS
 	mu     sync.Mutex
-	opened []string
+	onOpen func(name string)
 }
 
-func (c *counting) Open(name string) (fs.File, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.opened = append(c.opened, filepath.Ext(name))
-	return c.ReadDirFS.Open(name)
+func spy(folder string, onOpen func(name string)) func(context.Context, string) (fs.FS, error) {
+	store := &spied{ReadDirFS: os.DirFS(folder).(fs.ReadDirFS), onOpen: onOpen}
+	return func(context.Context, string) (fs.FS, error) { return store, nil }
+}
+
+func (s *spied) Open(name string) (fs.File, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.onOpen(name)
+	return s.ReadDirFS.Open(name)
+}
+
+// At each fetch in turn, a pass stores a new base and removes all that was there.
+func TestAReaderOutlivesRetention(t *testing.T) {
+	t.Parallel()
+	c, before := forge.New(t, cluster.V36, 1), t.TempDir()
+	for range 2 {
+		c.PutMany("/keys/", 10)
+		pass(t, c.Dir(forge.Files{}), before, nil)
+	}
+	c.PutMany("/keys/", 10)
+	after := fixtures.Copy(t, before)
+	pass(t, c.Dir(forge.Files{}), after, expiresAll)
+	expiringAt := func(fetch int) func(context.Context, string) (fs.FS, error) {
+		folder := fixtures.Copy(t, before)
+		return spy(folder, func(string) {
+			if fetch--; fetch == 0 {
+				fixtures.Remove(t, folder)
+				fixtures.CopyTo(t, after, folder)
+			}
+		})
+	}
+	for fetch := 1; fetch <= 2; fetch++ {
+		if p, err := plan(t, etcdrecover.Config{OpenURL: expiringAt(fetch)}, "test://repository"); err != nil || p.Revision != 31 {
+			t.Errorf("with retention at fetch %d, got %+v (%v)", fetch, p, err)
+		}
+		at := source.Source{Kind: source.Repository, Location: "test://repository"}
+		r, err := repository.Open(t.Context(), at, repository.Access{OpenURL: expiringAt(fetch)}, &scratch.Space{})
+		check(t, err)
+		if audit, err := r.Audit(t.Context()); err != nil || len(audit.Damaged)+len(audit.Missing) > 0 {
+			t.Errorf("with retention at fetch %d, the audit gives %+v (%v)", fetch, audit, err)
+		}
+	}
+}
+
+// store adds a chunk with a dir's entries after an index, as if it had been seen at a time.
+func store(t *testing.T, folder, dir string, after uint64, seen repo.Time) {
+	o := optionsFor(t, dir, folder)
+	histories, err := repository.List(o.Destination)
+	check(t, err)
+	follower, err := live.Follow(o.Member, 0, time.Time{})
+	check(t, err)
+	defer follower.Close()
+	news, err := follower.Poll(t.Context())
+	check(t, err)
+	entries := slices.DeleteFunc(news.Entries, func(e repo.Entry) bool { return e.Index <= after })
+	for i := range entries {
+		entries[i].After, entries[i].By = seen-100, seen
+	}
+	last := live.AsWAL(&entries[len(entries)-1])
+	chunk := repo.Chunk{Owner: histories[0].Members[0].Owner, Kind: repo.Continues, First: after + 1, Last: last.Index, Mark: live.MarkOf(last), After: seen - 100, By: seen}
+	check(t, o.Destination.Put(t.Context(), chunk.Path(), func(to io.Writer) error {
+		return new(repo.Writer).Write(to, chunk.Path(), func(content io.Writer) error { return repo.WriteEntries(content, entries) })
+	}))
+}
+
+func TestATimeThatTheClockShowedTwiceNeedsConsent(t *testing.T) {
+	t.Parallel()
+	c, folder := forge.New(t, cluster.V36, 1), t.TempDir()
+	c.Put("/a", "")
+	pass(t, c.Dir(forge.Files{}), folder, nil)
+	start := time.Now()
+	at := func(minutes int) time.Time { return start.Add(time.Duration(minutes) * time.Minute) }
+	for _, minutes := range []int{10, 30, 50, 20, 40, 60, 70} { // revisions 3 to 9
+		index := c.Put("/a", "")
+		store(t, folder, c.Dir(forge.Files{}), index-1, repo.TimeOf(at(minutes)))
+	}
+	expectRevision(t, 3, etcdrecover.Options{ToTime: at(15)}, folder)
+	expectRevision(t, 8, etcdrecover.Options{ToTime: at(65)}, folder)
+	twice := etcdrecover.Options{ToTime: at(35)}
+	if _, err := plan(t, etcdrecover.Config{Options: twice}, folder); !errors.As(err, new(*etcdrecover.LossError)) {
+		t.Errorf("got %v", err)
+	}
+	twice.AcceptLosses = []string{etcdrecover.LossTimeUnwatched}
+	expectRevision(t, 4, twice, folder)
+}
+
+func TestAMemberThatIsNewToItGoesOnWhereAnotherStopped(t *testing.T) {
+	t.Parallel()
+	c, folder := forge.New(t, cluster.V36, 3), t.TempDir()
+	for member := range 2 {
+		c.PutMany("/keys/", 10)
+		c.Compact(c.Revision())
+		pass(t, c.Dir(forge.Files{Member: member}), folder, nil)
+	}
+	expectRevision(t, 15, etcdrecover.Options{ToRevision: 15}, folder)
+}
+
+func TestARevisionInAGapComesFromTheNextBase(t *testing.T) {
+	t.Parallel()
+	c, folder := forge.New(t, cluster.V36, 1), t.TempDir()
+	c.PutMany("/keys/", 10)
+	pass(t, c.Dir(forge.Files{}), folder, nil)
+	purged := c.PutMany("/keys/", 10)
+	c.PutMany("/keys/", 10)
+	pass(t, c.Dir(forge.Files{Snapshot: purged}), folder, nil)
+	expectRevision(t, 15, etcdrecover.Options{ToRevision: 15}, folder)
 }
 
 func TestOnlyWhatAQuestionNeedsIsFetched(t *testing.T) {
@@ -285,11 +398,11 @@ func TestOnlyWhatAQuestionNeedsIsFetched(t *testing.T) {
 		})
 	}
 	for revision, want := range map[int64]string{0: ".base.log.log", 45: ".base.log.log.log"} {
-		store := &counting{ReadDirFS: os.DirFS(folder).(fs.ReadDirFS)}
-		config := etcdrecover.Config{OpenURL: func(context.Context, string) (fs.FS, error) { return store, nil }}
+		var got string
+		config := etcdrecover.Config{OpenURL: spy(folder, func(name string) { got += filepath.Ext(name) })}
 		config.Options.ToRevision = revision
 		_, err := plan(t, config, "test://repository")
-		if got := strings.Join(store.opened, ""); err != nil || got != want {
+		if err != nil || got != want {
 			t.Errorf("for revision %d, it fetches %s (%v), want %s", revision, got, err, want)
 		}
 	}

@@ -1,0 +1,22 @@
+package backup
+
+import (
+	"errors"
+	"io"
+	"math"
+	"os"
+	"syscall"
+	"testing"
+)
+
+func TestAFolderLeavesItsReserveAndNoFile(t *testing.T) {
+	root := t.TempDir()
+	folder := &Folder{root: root, reserve: math.MaxInt64 / 2}
+	err := folder.Put(t.Context(), "history/object", func(to io.Writer) error {
+		_, err := io.WriteString(to, "content")
+		return err
+	})
+	if left, _ := os.ReadDir(root); !errors.Is(err, syscall.ENOSPC) || len(left) > 0 {
+		t.Errorf("got %v, and it leaves %v", err, left)
+	}
+}
