@@ -389,6 +389,7 @@ func TestUndeleteSaysThatARemadeClaimLacksItsVolume(t *testing.T) {
 		s.create("namespaces/shop", "second")
 		s.create(claim, "new")
 	})
+	execute(t, "doctor", s.Dir, "--live").says("revert " + s.Dir + " --live --namespace shop")
 	undeleteInto(t, s.Server, s.Dir, "--live", "--namespace", "shop").exits(exitFound).says("the volume disk stays Released", "etcdrescue revert")
 	expectOutcomes(writeTo(t, s.Server, args...).exits(exitDone), map[string]string{"namespaces/shop": "replaced", claim: "replaced"})
 }
@@ -417,4 +418,27 @@ func TestRevertLeavesTheRoutineOfUnknownProgramsUnlessTheyAreNamed(t *testing.T)
 	expectOutcomes(execute(t, append(args, "--field-manager", "operator")...).exits(exitDone), map[string]string{password: "altered"})
 	expectOutcomes(execute(t, append(args, "--field-manager", "runner")...).exits(exitDone),
 		map[string]string{"pods/shop/cache": "absent", "pods/shop/build-11": "absent", "pods/shop/build-13": "surplus"})
+}
+
+func TestRevertKnowsItsClusterAfterAllKeysWereDeleted(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const system, settings = "namespaces/kube-system", "configmaps/kube-system/settings"
+	makeSystem := func(uid string) { s.put(system, object(uid, "kube-apiserver", 1, "", "")) }
+	makeSystem("first")
+	s.create(settings, "settings")
+	const priority, attachment, detached = "priorityclasses/critical", "volumeattachments/kept", "volumeattachments/detached"
+	for _, key := range []string{priority, attachment, detached} {
+		s.put(key, object(key, "kube-controller-manager", 1, "", ""))
+	}
+	args := during(s.Server, func() {
+		s.remove(priority, detached)
+		s.Do(clientv3.OpDelete(s.root, clientv3.WithPrefix()))
+	})
+	makeSystem("second")
+
+	other := apiServer{fixtures.Start(t, cluster.V36), s.root}
+	other.create(system, "third")
+	writeTo(t, other.Server, args...).exits(exitFailed).says("not the cluster that the sources come from")
+	expectOutcomes(writeTo(t, s.Server, args...).exits(exitDone), map[string]string{system: "replaced", settings: "put", priority: "put", attachment: "put"})
 }

@@ -92,11 +92,12 @@ you ask for --in-place. Start with "etcdrescue doctor".
 
 A SOURCE is a data dir, a folder that holds one, a db file, a snapshot backup,
 a folder of backups, a repository (a folder or s3://bucket/path), a .wal or
-.snap file, or a tar, gzip, zstd or zip archive.
+.snap file, or a tar, zip, gzip, zstd, xz or bzip2 archive.
 With --live, the commands that only read also take a running member's data dir.
 
 Exit codes: 0 done, 1 failed, 2 found an error, a difference or damage,
-3 refused because data would be lost, 4 refused because etcd is running.`,
+3 refused because data would be lost, 4 refused because etcd is running on the
+source or still has a quorum.`,
 		Example: `  etcdrescue doctor /var/lib/etcd
   etcdrescue recover /var/lib/etcd --out /var/lib/etcd-new`,
 		Version: thisBuild().Version,

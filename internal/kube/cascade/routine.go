@@ -40,13 +40,13 @@ func MakerOf(p kube.Path, v intent.Version) intent.Author {
 // last is its last version, or nil if that is on no disk.
 func DeleterOf(p kube.Path, last *intent.Version) intent.Author {
 	isRoutine := false
-	switch resource := string(p.AppendResource(nil)); {
+	switch {
 	case last == nil || last.IsOpaque:
-		isRoutine = isWorkloadsOwn(resource)
+		isRoutine = isWorkloadsOwn(string(p.AppendResource(nil)))
 	case last.HasController, last.Expires:
 		isRoutine = true
 	case last.Maker() == intent.Controller:
-		isRoutine = !isKeptOnceMade(resource)
+		isRoutine = isTransient(p)
 	}
 	if isRoutine {
 		return intent.Controller
@@ -54,14 +54,17 @@ func DeleterOf(p kube.Path, last *intent.Version) intent.Author {
 	return intent.Person
 }
 
-// isKeptOnceMade reports whether a controller that makes such an object also leaves it there.
-func isKeptOnceMade(resource string) bool {
-	switch resource {
-	case "nodes", "namespaces", "persistentvolumes", "persistentvolumeclaims", "configmaps", "secrets", "services", "serviceaccounts",
-		"deployments", "daemonsets", "roles", "rolebindings", "clusterroles", "clusterrolebindings", "customresourcedefinitions.apiextensions.k8s.io":
-		return true
+// isTransient reports whether a controller that makes such an object may also remove it, with no owner to show that.
+func isTransient(p kube.Path) bool {
+	if p.Group != nil {
+		return !p.IsCRD()
 	}
-	return false
+	switch resource := string(p.Resource); resource {
+	case "volumeattachments", "certificatesigningrequests", "csinodes", "csistoragecapacities", "resourceslices", "resourceclaims":
+		return true
+	default:
+		return isWorkloadsOwn(resource)
+	}
 }
 
 // IsControllersOwn reports whether a controller may rightly remove the object, or make another in its place.

@@ -123,5 +123,7 @@ func (s *Set) IsOtherCluster(present Present) bool {
 		return false
 	}
 	now := present[anchor.Key]
-	return now.UID != "" && now.UID != anchor.UID
+	// Only a deletion in etcd itself takes the anchor. The API server then makes a new one.
+	isRemade := anchor.WentAt != 0 && (anchor.Newest.UID == "" || anchor.Newest.UID == now.UID)
+	return now.UID != "" && now.UID != anchor.UID && !(s.Replaces && isRemade)
 }

@@ -304,11 +304,18 @@ func (k kubeFacts) findings(run kubeCommands) (all []Finding) {
 
 // finding is only a note, since most deletions are meant.
 func (d deletedRoot) finding(run kubeCommands, isOneOfSeveral bool) Finding {
-	flags := []string{"--" + string(d.Kind), d.Name}
+	command, flags := "undelete", []string{"--" + string(d.Kind), d.Name}
+	advice := "undelete shows what can come back, and with --endpoints puts it back"
+	if d.Remade {
+		command, advice = "revert", "revert lists it, and puts the old objects in the place of the new ones, which undelete leaves alone"
+	}
+	if d.Remade && d.Kind == cascade.CRD {
+		flags = nil
+	}
 	if isOneOfSeveral {
 		flags = append(flags, "--etcd-prefix", d.Cluster)
 	}
-	f := Finding{Code: NamespaceDeleted, Severity: Info, Next: run.etcdrescue("undelete", flags...)}
+	f := Finding{Code: NamespaceDeleted, Severity: Info, Next: run.etcdrescue(command, flags...)}
 	f.Message = "the namespace " + text.Escape(d.Name) + " was deleted"
 	if d.Kind == cascade.CRD {
 		f.Code, f.Message = CRDDeleted, "the CRD "+text.Escape(d.Name)+" was deleted"
@@ -325,7 +332,7 @@ func (d deletedRoot) finding(run kubeCommands, isOneOfSeveral bool) Finding {
 	case d.Remade:
 		f.Message += "; one of that name has been made since"
 	}
-	f.Impact = "if that was an accident, undelete shows what can come back, and with --endpoints puts it back"
+	f.Impact = "if that was an accident, " + advice
 	if d.isCompacted && !run.hasBackup {
 		f.Impact += ". The db has been compacted since, so name a backup from before as a source too"
 	}

@@ -105,6 +105,18 @@ func (w *witness) writing(path kube.Path, last *sighting, now sighting, isNew bo
 	return a
 }
 
+// blameJointDeletions gives to a person the objects that went in one request, as with
+// "etcdctl del --prefix". An API server deletes one at a time.
+func (p *past) blameJointDeletions() {
+	deletions := p.steps(func(_ keys.Name, c change) bool { return c.ends && c.isDeletion() })
+	for i := 1; i < len(deletions); i++ {
+		a, b := deletions[i-1].change(), deletions[i].change()
+		if a.revision == b.revision && a.index == b.index && (a.revision != 0 || a.index != 0) {
+			a.author, b.author = intent.Person, intent.Person
+		}
+	}
+}
+
 // seeHistory goes through the changes that readAll has found, with one pass over the log.
 func (p *past) seeHistory(ctx context.Context, w *witness) error {
 	steps := p.steps(func(keys.Name, change) bool { return true })

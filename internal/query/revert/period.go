@@ -90,6 +90,7 @@ func readPeriod(ctx context.Context, view *session.View, q Query) (*period, erro
 		return nil, err
 	}
 	w.churn.asRoutine(p.changes)
+	p.blameJointDeletions()
 	return p, nil
 }
 
