@@ -161,6 +161,18 @@ func TestRevertDestroysNothingThatIsNotTheAccidents(t *testing.T) {
 	create("namespaces/shop", "shop", "")
 	create("persistentvolumeclaims/shop/remade", "old", "")
 	create("configmaps/shop/late", "late", "")
+	scaleSet := func(name string, replicas int) {
+		s.put("statefulsets/shop/"+name, object(name, "kubectl", replicas, "",
+			fmt.Sprintf(`,"spec":{"replicas":%d,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Delete"}}`, replicas)))
+	}
+	addReplica := func(set string, ordinal int, policy string) {
+		scaleSet(set, ordinal+1)
+		claim := fmt.Sprintf("data-%s-%d", set, ordinal)
+		s.put("persistentvolumeclaims/shop/"+claim, object(claim, "kube-controller-manager", 2, "", ""))
+		volume(claim, claim, policy)
+	}
+	addReplica("db", 0, "Retain")
+	addReplica("cache", 0, "Delete")
 	s.put("deployments/shop/scaled", object("scaled", "kubectl", 1, "", `,"spec":{"image":"good","replicas":1}`))
 	args := during(s.Server, func() {
 		for _, name := range []string{"erased", "kept"} {
@@ -168,6 +180,8 @@ func TestRevertDestroysNothingThatIsNotTheAccidents(t *testing.T) {
 		}
 		volume("erased", "erased", "Delete")
 		volume("kept", "kept", "Retain")
+		addReplica("db", 1, "Delete")
+		addReplica("cache", 1, "Retain")
 		s.remove("persistentvolumeclaims/shop/remade", "configmaps/shop/late")
 		create("persistentvolumeclaims/shop/remade", "new", "")
 		volume("remade", "new", "Delete")
@@ -192,7 +206,7 @@ func TestRevertDestroysNothingThatIsNotTheAccidents(t *testing.T) {
 		"configmaps/shop/owner":              "holds-later", "configmaps/shop/edited": "conflict", "configmaps/shop/late": "conflict",
 		"namespaces/empty": "withdrawn", "configmaps/empty/kube-root-ca.crt": "withdrawn",
 		"namespaces/used": "holds-later", "configmaps/used/kube-root-ca.crt": "left-to-controller",
-		"deployments/shop/scaled": "changed-back",
+		"deployments/shop/scaled": "changed-back", "statefulsets/shop/db": "volume-at-risk", "statefulsets/shop/cache": "changed-back",
 	})
 	got := valuesAt(s.Server, "/registry/deployments/", 0)["/registry/deployments/shop/scaled"]
 	if !strings.Contains(got, `"generation":2`) || !strings.HasSuffix(got, `"spec":{"image":"good","replicas":7},"status":{"ready":7}}`) {

@@ -37,11 +37,7 @@ func readAllocations(value []byte) (a Allocations) {
 			case healthCheckPort:
 				a.Ports = append(a.Ports, int(c.Int))
 			case ports:
-				for port := wire.Fields(c.Bytes); port.Next(); {
-					if port.Num == nodePort {
-						a.Ports = append(a.Ports, int(port.Int))
-					}
-				}
+				a.Ports = append(a.Ports, int(wire.Number(c.Bytes, nodePort)))
 			}
 		}
 	} else {

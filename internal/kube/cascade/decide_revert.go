@@ -63,6 +63,10 @@ func (d *decider) decideChanged(o *Object, now State) Outcome {
 		o.Reason = versionInUse
 		return VersionDropped
 	}
+	if volume := d.erasedByScaling(o, now); volume != "" {
+		o.Reason = volume
+		return VolumeAtRisk
+	}
 	return d.clashOr(o, Altered)
 }
 

@@ -21,10 +21,7 @@ func (d *decider) harmOfRemoving(o *Object, harmless Outcome) Outcome {
 	for ; len(queue) > 0; queue = queue[1:] {
 		key := queue[0]
 		now, exists := d.present[key]
-		volume := ties.erasedWith[now.UID]
-		if volume == "" && ties.isClaim[key] {
-			volume = ties.anySealedVolume(now)
-		}
+		volume := ties.volumeErasedWith(key, now)
 		switch {
 		case !exists:
 			continue
@@ -65,12 +62,16 @@ type ties struct {
 	sealed, erasing string
 }
 
-// anySealedVolume returns a volume that may be erased with a claim, where encryption hides their tie.
-func (t *ties) anySealedVolume(claim State) string {
-	if claim.isUnreadable() {
+// volumeErasedWith returns the volume that is erased with an object, or "". Where encryption
+// hides a claim's tie, it is any volume that may be.
+func (t *ties) volumeErasedWith(key string, now State) string {
+	switch {
+	case !t.isClaim[key]:
+		return ""
+	case now.isUnreadable():
 		return cmp.Or(t.sealed, t.erasing)
 	}
-	return t.sealed
+	return cmp.Or(t.erasedWith[now.UID], t.sealed)
 }
 
 func (d *decider) presentTies() *ties {

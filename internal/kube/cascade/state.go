@@ -43,6 +43,7 @@ type State struct {
 	Revision int64
 
 	allocations Allocations
+	scaling     scaling
 	isProtobuf  bool
 	// serves is the ID of the object that this one exists for, without being owned
 	// by it: a Service, a ServiceAccount or a PersistentVolumeClaim.
@@ -98,6 +99,8 @@ func (s *State) readTies(p kube.Path, value []byte) {
 	switch string(p.Resource) {
 	case "services":
 		s.allocations = readAllocations(value)
+	case "statefulsets":
+		s.scaling = readScaling(value)
 	case "endpoints":
 		s.serves = idBeside(p, "services", string(p.Namespace), string(p.Name))
 	case "ipaddresses":

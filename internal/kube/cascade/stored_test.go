@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -146,5 +147,15 @@ func TestFinderListsEachDeletion(t *testing.T) {
 		if got := finder.Deletions(); !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
+	}
+}
+
+func TestScalingIsReadFromProtobuf(t *testing.T) {
+	set := &appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{
+		Replicas: new(int32(3)), Ordinals: &appsv1.StatefulSetOrdinals{Start: 2},
+		PersistentVolumeClaimRetentionPolicy: &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{WhenDeleted: "Retain", WhenScaled: "Delete"},
+	}}
+	if got := readScaling(stored(set)); got != (scaling{end: 5, deletesClaims: true}) {
+		t.Errorf("got %+v", got)
 	}
 }

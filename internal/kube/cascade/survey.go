@@ -68,7 +68,7 @@ func (s *Set) surroundings(present Present) map[string]func(kube.Path) bool {
 			search[o.Path.Folder([]byte(o.Key))] = func(kube.Path) bool { return true }
 		}
 		now, exists := present[o.Key]
-		mayGo := exists && s.Replaces && (o.Change == Created || !now.IsSameObject(o.State))
+		mayGo := exists && s.Replaces && (o.Change == Created || !now.IsSameObject(o.State) || o.mayDeleteClaims(now))
 		if !mayGo || o.resource == "" {
 			continue
 		}

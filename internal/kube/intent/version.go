@@ -126,7 +126,7 @@ func (o object) hasController(owners []byte) bool {
 	}
 	const controller = 6
 	for c := wire.Fields(owners); c.Next(); {
-		if numberIn(c.Bytes, controller) != 0 {
+		if wire.Number(c.Bytes, controller) != 0 {
 			return true
 		}
 	}
@@ -142,16 +142,7 @@ func (o object) expires() bool {
 	for c := wire.Fields(wire.Find(o.protobuf.Object, objectSpec)); c.Next(); {
 		hasTimeToLive = hasTimeToLive || c.Num == timeToLive
 	}
-	return hasTimeToLive && numberIn(wire.Find(o.protobuf.Object, objectStatus), active) == 0
-}
-
-func numberIn(message []byte, number int) uint64 {
-	for c := wire.Fields(message); c.Next(); {
-		if int(c.Num) == number {
-			return c.Int
-		}
-	}
-	return 0
+	return hasTimeToLive && wire.Number(wire.Find(o.protobuf.Object, objectStatus), active) == 0
 }
 
 // helmMarks are the annotations that Helm gives an object, and the labels of its own records.

@@ -91,3 +91,13 @@ func Find(message []byte, path ...protowire.Number) []byte {
 	}
 	return message
 }
+
+// Number returns the integer in a field of a message, or zero if that is absent.
+func Number(message []byte, number protowire.Number) uint64 {
+	for c := Fields(message); c.Next(); {
+		if c.Num == number {
+			return c.Int
+		}
+	}
+	return 0
+}
