@@ -25,7 +25,7 @@ type diffFlags struct {
 
 func (f *diffFlags) addFlags(c *cobra.Command) {
 	f.objectFlags.addFlags(c)
-	f.statusFlag.addFlag(c)
+	f.addStatusFlag(c)
 	f.bounds.addFlags(c)
 	c.Flags().Uint32Var(&f.limit, "limit", 20, "the `number` of differing keys to list; 0 for all. Changes are all listed unless this is given")
 	c.Flags().BoolVar(&f.changes, "changes", false, "list the changes from the first source to the second")

@@ -69,7 +69,7 @@ removed. A number marked ~ was inferred, and not found by a replay.`,
 	}
 	f.addFlags(c)
 	f.bounds.addFlags(c)
-	f.statusFlag.addFlag(c)
+	f.addStatusFlag(c)
 	c.Flags().BoolVar(&f.withValues, "values", false, "print the values too, which may be secrets")
 	c.Flags().BoolVar(&f.decodes, "decode", false, "print the fields that changed in Kubernetes objects, with their values, which may be secrets")
 	return c

@@ -69,7 +69,7 @@ func (w *windowFlags) holds(revision int64) bool {
 // statusFlag is --hide-status.
 type statusFlag struct{ hidesStatus bool }
 
-func (s *statusFlag) addFlag(c *cobra.Command) {
+func (s *statusFlag) addStatusFlag(c *cobra.Command) {
 	c.Flags().BoolVar(&s.hidesStatus, "hide-status", false, "leave out Events, Leases, and changes of an object's status alone")
 }
 

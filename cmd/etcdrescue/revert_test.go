@@ -78,7 +78,7 @@ func TestRevertOfTwoCascadesGivesTheBytesFromBefore(t *testing.T) {
 			s := fixtures.NewServer(t, cluster.V36, "a")
 			fixtures.CopyTo(t, k.Dir, s.Dir)
 			was, want := valuesAt(s.Start(), "/registry/", 0), valuesAt(s, "/registry/", k.BeforeNamespace.Revision)
-			args := append(sources, "--from-revision", decimal(k.BeforeNamespace.Revision), "--encryption-config", k.EncryptionConfig, "-w", "json")
+			args := slices.Concat(sources, []string{"--from-revision", decimal(k.BeforeNamespace.Revision), "--encryption-config", k.EncryptionConfig, "-w", "json"})
 			report := decodeJSON[revertReport](writeTo(t, s, args...).exits(exitDone))
 			got := valuesAt(s, "/registry/", 0)
 			for key := range want {

@@ -124,6 +124,6 @@ func (s *Set) IsOtherCluster(present Present) bool {
 	}
 	now := present[anchor.Key]
 	// Only a deletion in etcd itself takes the anchor. The API server then makes a new one.
-	isRemade := anchor.WentAt != 0 && (anchor.Newest.UID == "" || anchor.Newest.UID == now.UID)
-	return now.UID != "" && now.UID != anchor.UID && !(s.Replaces && isRemade)
+	isRemade := s.Replaces && anchor.WentAt != 0 && (anchor.Newest.UID == "" || anchor.Newest.UID == now.UID)
+	return now.UID != "" && now.UID != anchor.UID && !isRemade
 }

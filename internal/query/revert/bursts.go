@@ -90,8 +90,8 @@ func FindBursts(ctx context.Context, view *session.View, q Query) (*Bursts, erro
 	if err != nil {
 		return nil, err
 	}
-	if p.timeline == nil && p.history == nil {
-		if p.timeline, err = times.ReadDecrypting(ctx, p.view, p.objects.Decrypt); err != nil && !errors.Is(err, clock.ErrNoClock) {
+	if p.readings != nil {
+		if p.timeline, err = times.Complete(ctx, p.view, p.readings); err != nil && !errors.Is(err, clock.ErrNoClock) {
 			return nil, err
 		}
 	}

@@ -187,14 +187,17 @@ func (p *period) isAccident(c change) bool {
 
 // scan keeps of the time before the window only each key's last change, and all of a Helm release's records.
 func (p *period) scan(ctx context.Context, w *witness) error {
+	if p.timeline == nil && !p.HasStart() { // a list needs the times
+		p.readings = &clock.Readings{Decrypt: p.objects.Decrypt}
+	}
 	return p.scanStore(ctx, p.isRead, func(r *db.Record, c change) {
 		name := keys.Name(r.Key)
-		changes := append(p.changes[name], c)
+		p.changes[name] = append(p.changes[name], c)
+		changes := p.changes[name]
 		w.see(name, changes, r.Value)
 		if last := len(changes) - 1; c.at < p.first && !changes[last].isReleaseBusy {
-			changes = append(changes[:0], changes[last])
+			p.changes[name] = append(changes[:0], changes[last])
 		}
-		p.changes[name] = changes
 	})
 }
 
