@@ -43,6 +43,8 @@ type write struct {
 	claimed int64
 	// revision is the one that it made, or zero if that is not settled.
 	revision int64
+	// lowest and highest bound the revision that it made, if it made one.
+	lowest, highest int64
 }
 
 // keyState is what the log has shown of one key.
@@ -200,7 +202,24 @@ func (c *Counter) Settle(end Anchor, made []Anchor) *Numbering {
 		s.add(w.outcome)
 	}
 	s.numberFromTop(c.writes[:upper])
+	bound(c.writes, end.Revision)
 	return &Numbering{c.writes}
+}
+
+// bound places each write between its settled neighbours. A write makes one revision at most.
+func bound(writes []write, top int64) {
+	lowest, highest := top+1, top
+	for i := range slices.Backward(writes) {
+		w := &writes[i]
+		switch {
+		case w.revision != 0:
+			w.lowest, w.highest = w.revision, w.revision
+			lowest, highest = w.revision, w.revision-1
+		case w.outcome != failed:
+			lowest--
+			w.lowest, w.highest = max(lowest, w.floor+1), highest
+		}
+	}
 }
 
 // stretch counts the writes below an anchor.
@@ -266,6 +285,13 @@ func (n *Numbering) find(index uint64) write {
 // RevisionOf returns the revision that an entry made, or zero if it made none or
 // that is not settled.
 func (n *Numbering) RevisionOf(index uint64) int64 { return n.find(index).revision }
+
+// Bounds returns between which revisions the one lies that an entry made, if it made any.
+// They are zero for an entry that is unknown or has failed.
+func (n *Numbering) Bounds(index uint64) (lowest, highest int64) {
+	w := n.find(index)
+	return w.lowest, w.highest
+}
 
 // Failed reports whether an entry is known to have changed nothing.
 func (n *Numbering) Failed(index uint64) bool { return n.find(index).outcome == failed }

@@ -87,6 +87,9 @@ func TestNumbersAreTrueAndMostAreFound(t *testing.T) {
 			if got != 0 && got != want || want != 0 && numbering.Failed(e.Index) {
 				t.Fatalf("seed %d: entry %d made revision %d, not %d (failed: %t)", seed, e.Index, want, got, numbering.Failed(e.Index))
 			}
+			if lowest, highest := numbering.Bounds(e.Index); want != 0 && (want < lowest || want > highest || highest-lowest > 100) {
+				t.Fatalf("seed %d: entry %d made revision %d, and its bounds are %d and %d", seed, e.Index, want, lowest, highest)
+			}
 			made += int(min(want, 1))
 			found += int(min(got, 1))
 		}

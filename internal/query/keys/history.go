@@ -161,6 +161,11 @@ func (h *History) OldestRevision() int64 {
 	return h.Compacted
 }
 
+// RevisionBounds returns what counting shows of the revision of a compacted change. Both are zero if it shows nothing.
+func (h *History) RevisionBounds(c *Change) (lowest, highest int64) {
+	return h.numbering.Bounds(c.Index)
+}
+
 // ReadHistory merges what the db and the log say of some keys. Without a base,
 // it gives the log's requests alone.
 func ReadHistory(ctx context.Context, t *session.View, selection Selection) (*History, error) {

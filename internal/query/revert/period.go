@@ -231,7 +231,7 @@ func (p *period) readCompacted(ctx context.Context, w *witness, revisions clock.
 }
 
 // errUnnumbered means that a revision cannot be found among the entries.
-var errUnnumbered = fmt.Errorf("%w, and the WAL does not show which entries lie in the window", keys.ErrCompacted)
+var errUnnumbered = fmt.Errorf("%w, and the WAL does not show which entries lie in the window. --from-time and --to-time may place it", keys.ErrCompacted)
 
 // placeWindow finds the window among the changes. One whose revision is unknown lies
 // between those of its neighbours. That must settle on which side of a bound it is.
@@ -254,8 +254,9 @@ func (p *period) placeWindow(holdsTime func(*keys.Change) bool) error {
 		}
 		lowest, highest := c.Revision, c.Revision
 		if c.Revision == 0 {
-			lowest = previous + 1
-			highest = max(lowest, min(next[i]-1, p.history.Compacted))
+			lowest, highest = p.history.RevisionBounds(c)
+			lowest = max(lowest, previous+1)
+			highest = max(lowest, min(cmp.Or(highest, math.MaxInt64), next[i]-1, p.history.Compacted))
 		}
 		previous = max(previous, c.Revision)
 		v := judge(byNumber, lowest, highest)
