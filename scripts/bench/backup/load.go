@@ -15,7 +15,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/input/repository"
 )
 
-const writesPerSecond, loadKeys, loadValueSize = 500, 20_000, 2000
+// A new base is due when the log has outgrown the last. With so many keys that takes just over
+// a minute, so a minute's load costs what it does in the long run: one base, and as much log.
+const writesPerSecond, loadKeys, loadValueSize = 500, 32_000, 2000
 
 // ack is a write that etcd has answered.
 type ack struct {
@@ -81,11 +83,13 @@ func underLoad(ctx context.Context, s settings) ([]figure, error) {
 	var without, with []ack
 	var lags []time.Duration
 	_, err := s.withServer(ctx, func(etcd server) (err error) {
-		if _, err = etcd.load(ctx, loadKeys, 0); err == nil {
-			without, err = etcd.load(ctx, count, tick)
-		}
+		_, err = etcd.load(ctx, loadKeys, 0)
 		return err
 	})
+	if err != nil {
+		return nil, err
+	}
+	startCPU, err := s.withServer(ctx, func(server) error { return nil })
 	if err != nil {
 		return nil, err
 	}
@@ -101,14 +105,22 @@ func underLoad(ctx context.Context, s settings) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
+	_, err = s.withServer(ctx, func(etcd server) (err error) {
+		without, err = etcd.load(ctx, count/2, tick)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	etcdCPU -= startCPU
 	share := cpuOf(backup).Seconds() / etcdCPU.Seconds()
 	return []figure{
 		{"Writes a second", fmt.Sprintf("%.0f", float64(count)/with[count-1].at.Sub(with[0].at).Seconds()), "", true},
 		{"From the answer to the folder: median, 99th percentile", spread(lags), "1 s at the median", percentile(lags, 50) <= time.Second},
 		memoryFigure(peakMiBOf(backup), 128),
 		{"CPU time, against etcd's", fmt.Sprintf("%.2f s, %.1f%% of %.1f s", cpuOf(backup).Seconds(), 100*share, etcdCPU.Seconds()), "10%", share <= 0.1},
-		{"etcd's write latency without it", spread(latencies(without)), "", true},
-		{"etcd's write latency with it", spread(latencies(with)), "", true},
+		{"etcd's write latency without it: median, 99th percentile", spread(latencies(without)), "", true},
+		{"The same with it", spread(latencies(with)), "", true},
 	}, nil
 }
 

@@ -26,21 +26,21 @@ import (
 )
 
 // Nobody can wait a week for a repository. So the first base is that of a real etcd, and the
-// rest is written here: a chunk a second, of Kubernetes' transactions.
+// rest is written here: a chunk a second, of Kubernetes' transactions and compactions.
 
-const longValueSize = 500
+const longValueSize, compactionSeconds = 500, 300
 
 // story is a repository that grows.
 type story struct {
 	settings
-	folder   string
-	owner    repo.Owner
-	writer   repo.Writer
-	random   *rand.Rand
-	index    uint64
-	term     uint64
-	revision int64
-	now      repo.Time
+	folder              string
+	owner               repo.Owner
+	writer              repo.Writer
+	random              *rand.Rand
+	index               uint64
+	term                uint64
+	revision, toCompact int64
+	now                 repo.Time
 	// keys has the newest record of each, or nil.
 	keys []*mvccpb.KeyValue
 }
@@ -65,6 +65,7 @@ func newStory(ctx context.Context, s settings, name string, keys int) (*story, e
 		return nil, err
 	}
 	base := histories[0].Bases()[0]
+	y.toCompact = base.Revision
 	y.owner, y.index, y.revision, y.now = base.Owner, base.Index, base.Revision, base.Taken
 	return y, nil
 }
@@ -95,13 +96,25 @@ func (y *story) write() (repo.Entry, error) {
 	return repo.Entry{Index: y.index, Term: y.term, After: y.now - 100, By: y.now, Data: data}, err
 }
 
+// compact returns an entry that does as Kubernetes does: it compacts to the revision of its last turn.
+func (y *story) compact() (repo.Entry, error) {
+	y.index++
+	data, err := proto.Marshal(&pb.InternalRaftRequest{Header: &pb.RequestHeader{ID: y.index}, Compaction: &pb.CompactionRequest{Revision: y.toCompact}})
+	y.toCompact = y.revision
+	return repo.Entry{Index: y.index, Term: y.term, After: y.now - 100, By: y.now, Data: data}, err
+}
+
 func (y *story) addSeconds(seconds, perSecond int) error {
 	var entries []repo.Entry
 	for n := 1; n <= seconds*perSecond; n++ {
 		if len(entries) == 0 {
 			y.now += 1000
 		}
-		e, err := y.write()
+		next := y.write
+		if n%(compactionSeconds*perSecond) == 0 {
+			next = y.compact
+		}
+		e, err := next()
 		if err != nil {
 			return err
 		}
@@ -123,6 +136,7 @@ func (y *story) addBase() error {
 	if err != nil {
 		return err
 	}
+	y.toCompact = y.revision + 1
 	base := repo.Base{Owner: y.owner, Index: y.index, Revision: y.revision, Taken: y.now}
 	err = errors.Join(file.Update(y.putState), file.View(func(tx *bolt.Tx) error {
 		return y.store(base.Path(), func(to io.Writer) error {

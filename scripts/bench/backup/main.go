@@ -49,7 +49,7 @@ func main() {
 	flag.StringVar(&s.dir, "dir", "bin/bench", "the folder for the data")
 	flag.IntVar(&s.port, "port", 11381, "the first of two loopback ports")
 	flag.IntVar(&s.rounds, "rounds", 3, "how often each recovery is timed")
-	flag.DurationVar(&s.duration, "duration", time.Minute, "how long the load lasts, with the backup and without")
+	flag.DurationVar(&s.duration, "duration", time.Minute, "how long the load lasts with the backup; without, it lasts half as long")
 	only := flag.String("only", "", "a pattern for the rows to measure")
 	flag.Parse()
 	if err := bench(context.Background(), s, *only); err != nil {
