@@ -24,17 +24,21 @@ func (w *work) planContent(state *replay.Result, bump *Bump, isOffline bool) {
 	w.final = w.dataAt(t.End, reshape(state.With(markers), w.options, bump != nil))
 	w.final.ClusterVersion = latestClusterVersion(t, state.Store)
 
-	var added []store.Ref
 	if isOffline {
-		w.member.Data, added = w.final, slices.Concat(state.Added, markers)
+		w.member.Data = w.final
 	} else {
 		w.member.Data = w.dataAt(t.Base.Index, t.Base.Store)
 		// The entries that set it are not carried.
 		w.member.ClusterVersion = w.final.ClusterVersion
 		w.member.Tail = t.Log.Between(w.member.Index, t.End)
 	}
-	if t.Base.Tree != nil && !w.isSnapshot && !w.dropsFreePages() && t.Deltas.IsEmpty() { // a day of deltas may be far larger than its keys
-		w.member.Original = &datadir.Original{Tree: t.Base.Tree, Added: added, Records: w.baseDigest, Early: w.early}
+	// A day of deltas or of a repository's log may be far larger than its keys, and than etcd's quota.
+	if t.Base.Tree == nil || w.isSnapshot || w.dropsFreePages() || !t.Deltas.IsEmpty() || w.hasLongStoredTail() {
+		return
+	}
+	w.member.Original = &datadir.Original{Tree: t.Base.Tree, Records: w.baseDigest, Early: w.early}
+	if isOffline {
+		w.member.Original.Added = slices.Concat(state.Added, markers)
 	}
 }
 

@@ -31,16 +31,16 @@ func (x *examiner) readCopies(ctx context.Context, files []*Base, best *Base) (a
 }
 
 func (x *examiner) copiesIn(ctx context.Context, b, best *Base) (found verify.Copies, err error) {
-	writes, err := x.writes(ctx)
-	if err != nil {
-		return found, err
-	}
-	referee := verify.Referee{Writes: writes, Decode: x.options.DecodeObject, Prefixes: best.signs.Prefixes}
-	if b.RejectReason != "" {
-		return referee.SearchFreed(ctx, b.File.File, nil, best.Tree)
-	}
 	// The vote sees neither history nor a db that is behind.
-	if b != best && best.Tree != nil {
+	if b.RejectReason != "" || b != best && best.Tree != nil {
+		writes, err := x.writes(ctx)
+		if err != nil {
+			return found, err
+		}
+		referee := verify.Referee{Writes: writes, Decode: x.options.DecodeObject, Prefixes: best.signs.Prefixes}
+		if b.RejectReason != "" {
+			return referee.SearchFreed(ctx, b.File.File, nil, best.Tree)
+		}
 		if found, err = referee.Compare(ctx, b.Store, best.Tree); err != nil {
 			return found, err
 		}

@@ -69,6 +69,15 @@ func (x *examiner) witness(version cluster.Version) verify.Witness {
 	return verify.Witness{Log: x.log, Origin: x.origin, Version: version, Scratch: x.options.Scratch, Writes: x.writes, DecodeObject: x.options.DecodeObject}
 }
 
+// witnessOf leaves out a log that only follows a repository's base. That shows nothing of what
+// the base has applied, and may be far longer than a member's.
+func (x *examiner) witnessOf(b *Base) verify.Witness {
+	if b.Source.Kind == source.Repository && b.Index < x.log.First() {
+		x = &examiner{log: &raftlog.Log{}, options: x.options}
+	}
+	return x.witness(b.version)
+}
+
 func (x *examiner) writes(ctx context.Context) (*index.Writes, error) {
 	if x.logIndex == nil {
 		built, err := index.ReadWrites(ctx, x.log.Extent, x.log.Between(0, x.log.Last()), x.options.Scratch)
@@ -153,7 +162,7 @@ func (x *examiner) examine(ctx context.Context, b *Base, others []*Base) (err er
 	if x.options.KeepsIndex {
 		subject.Records = index.NewRecords(x.options.Scratch)
 	}
-	report, err := x.witness(b.version).Tree(ctx, subject, see)
+	report, err := x.witnessOf(b).Tree(ctx, subject, see)
 	if err != nil {
 		return err
 	}
