@@ -66,8 +66,8 @@ func encryptTo(keys []string) (repo.Encrypt, error) {
 	}
 	var recipients []age.Recipient
 	for _, key := range keys {
-		parsed, err := age.ParseRecipients(strings.NewReader(key))
-		if err != nil { // its text is not quoted, since it may be the private key
+		parsed, err := age.ParseRecipients(strings.NewReader(key)) //nolint:staticcheck // older releases of age-keygen make only X25519 keys
+		if err != nil {                                            // its text is not quoted, since it may be the private key
 			return nil, errors.New("--age-recipient takes a public key, which starts with age1")
 		}
 		recipients = append(recipients, parsed...)

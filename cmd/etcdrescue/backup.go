@@ -70,14 +70,14 @@ to stderr, and is JSON with -w json.`,
 }
 
 func (f *backupFlags) check(c *cobra.Command) (err error) {
-	_, isHistory := repo.ParseHistory(path.Base(f.repo))
+	_, isInHistory := repo.FindHistory(path.Join(f.repo, "object"))
 	switch {
 	case f.repo == "":
 		return usageError(c, "give --repo DEST")
 	case !source.IsURL(f.repo) && strings.HasPrefix(strings.ToLower(f.repo), "s3:"): // it would become a folder, and not be encrypted
 		return usageError(c, "a bucket is named as s3://bucket/path")
-	case isHistory:
-		return usageError(c, "--repo names one history; name the folder above it")
+	case isInHistory:
+		return usageError(c, "--repo lies in one history; name the folder above that")
 	case source.IsURL(f.repo) && len(f.recipients) == 0 && !f.isPlain:
 		return usageError(c, "the backup holds every secret of the cluster, so give --age-recipient, or else --no-encryption")
 	case f.Interval < 100*time.Millisecond:

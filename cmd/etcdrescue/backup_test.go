@@ -75,6 +75,7 @@ func TestKubernetesDatesWhatTheBackupDidNotWatch(t *testing.T) {
 	when := k.BeforeNamespace.Time.Format(time.RFC3339Nano)
 	execute(t, "get", repo, "--namespace", "shop", "--to-time", when).exits(exitDone).says("/registry/configmaps/shop/settings")
 	execute(t, "recover", repo, "--dry-run", "--to-time", when).exits(exitDone).says("Bumps")
+	execute(t, "revert", repo, "--encryption-config", k.EncryptionConfig).exits(exitDone).says("shop")
 	execute(t, "undelete", repo, "--namespace", "shop", "--encryption-config", k.EncryptionConfig).exits(exitDone).says("shop")
 }
 

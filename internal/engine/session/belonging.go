@@ -70,7 +70,7 @@ func (x *examiner) placeOf(b *Base, report *verify.Report) place {
 		p.notes = []string{fmt.Sprintf("it belongs: %s of it match the log", text.Count(report.Paired, "record"))}
 	case x.agreeing[b.File]:
 		p.notes = []string{"it belongs: its last revisions match another source's db"}
-	case sharesMembers && b.Term != 0 && b.Term == termInLog && x.origin.RestoredAt == 0:
+	case !isStored && sharesMembers && b.Term != 0 && b.Term == termInLog && x.origin.RestoredAt == 0:
 		p.notes = []string{fmt.Sprintf("it belongs: it has the log's members, and its term %d at index %d", b.Term, b.Index)}
 	default:
 		p.doubts = []loss.Loss{loss.Unproven(b.Name())}

@@ -77,8 +77,10 @@ func (r *Repository) Fetch(ctx context.Context, want Want, beside []*evidence.So
 		f := r.newFetch(chosen.History, r.space)
 		f.agreement, f.warnings = chosen.agreement, warnings
 		err = f.run(ctx, want)
-		isOvertaken, listErr := f.isOvertaken(err)
-		if !isOvertaken || listErr != nil {
+		if err != nil && !errors.Is(err, ErrNoBase) {
+			return nil, r.explain(err)
+		}
+		if isOvertaken, listErr := f.isOvertaken(); !isOvertaken || listErr != nil {
 			return f.finish(ctx, cmp.Or(err, listErr))
 		}
 		if tries == mostTries {
@@ -92,11 +94,11 @@ func (r *Repository) Fetch(ctx context.Context, want Want, beside []*evidence.So
 
 // isOvertaken reports whether retention may have removed what was needed, since the repository
 // was listed. It removes a base before the log that follows it.
-func (f *fetch) isOvertaken(err error) (bool, error) {
-	switch {
-	case errors.Is(err, ErrNoBase):
+func (f *fetch) isOvertaken() (bool, error) {
+	if len(f.bases) == 0 {
 		return len(f.damaged) < len(f.history.Bases()), nil
-	case err != nil, f.hasMore && f.log.reach(f.bases[0].Index) >= f.lastKnown:
+	}
+	if hasAll := f.hasMore && f.log.reach(f.bases[0].Index) >= f.lastKnown; hasAll {
 		return false, nil
 	}
 	return hasExpired(f.store, f.bases[0])

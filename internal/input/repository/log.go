@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"slices"
 	"sort"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -160,8 +161,10 @@ func (r *Repository) download(ctx context.Context, chunks []Chunk) ([][]byte, er
 				return err
 			}
 			objects[i] = make([]byte, min(info.Size(), largest))
-			_, err = io.ReadFull(interruptible{ctx, file}, objects[i])
-			return err
+			if _, err := io.ReadFull(interruptible{ctx, file}, objects[i]); !errors.Is(err, syscall.EIO) { // that shows as damage
+				return err
+			}
+			return nil
 		})
 	}
 	return objects, group.Wait()

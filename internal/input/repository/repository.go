@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/etcdrescue/etcdrescue/internal/format/repo"
 	"github.com/etcdrescue/etcdrescue/internal/input/source"
@@ -110,7 +111,11 @@ func (r *Repository) readBase(ctx context.Context, reader *repo.Reader, b Base, 
 	if err != nil {
 		return err
 	}
-	return reader.Read(interruptible{ctx, file}, info.Size(), b.Path(), func(content io.Reader) error { return use(interruptible{ctx, content}) })
+	err = reader.Read(interruptible{ctx, file}, info.Size(), b.Path(), func(content io.Reader) error { return use(interruptible{ctx, content}) })
+	if errors.Is(err, syscall.EIO) {
+		return fmt.Errorf("%w: %w", repo.ErrDamaged, syscall.EIO)
+	}
+	return err
 }
 
 type interruptible struct {

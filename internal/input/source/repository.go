@@ -23,7 +23,7 @@ func (c *contents) addIfHistory(root, dir string) bool {
 		dir = filepath.Dir(dir)
 	}
 	if isHistory && !slices.ContainsFunc(c.repositories, func(s Source) bool { return s.Location == dir }) {
-		c.repositories = append(c.repositories, Source{Kind: Repository, Location: dir})
+		c.repositories = append(c.repositories, Source{Kind: Repository, Root: root, Location: dir})
 	}
 	return isHistory
 }

@@ -70,14 +70,14 @@ func Run(ctx context.Context, o Options) error {
 		}
 		switch {
 		case o.Follow && ctx.Err() != nil:
-			return nil
-		case hasForked, errors.Is(err, live.ErrReplaced):
-			o.Log.Info("looking at the member again", "reason", err.Error())
+			return nil //nolint:nilerr // it was stopped
+		case hasForked, errors.Is(err, live.ErrReplaced), errors.Is(err, errOtherFolder):
+			o.Log.Info("looking again for where to go on", "reason", err.Error())
 		case !o.Follow:
 			return err
 		default:
 			o.Status.fail(reading, err)
-			o.Log.Error("cannot follow the member; trying again", "error", err.Error())
+			o.Log.Error("cannot go on; trying again", "error", err.Error())
 		}
 		retry.wait(ctx)
 	}
@@ -87,6 +87,11 @@ func Run(ctx context.Context, o Options) error {
 func attend(ctx context.Context, o Options, left uint64, retry *backoff) (p place, err error) {
 	if o.Member, err = o.findAgain(ctx); err != nil {
 		return p, err
+	}
+	if folder, isFolder := o.Destination.(*Folder); isFolder {
+		if err := folder.attach(o.Member); err != nil {
+			return p, err
+		}
 	}
 	if p, err = findPlace(ctx, o, left); err != nil {
 		return p, err

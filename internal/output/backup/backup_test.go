@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -289,6 +290,42 @@ func (s *spied) Open(name string) (fs.File, error) {
 	return s.ReadDirFS.Open(name)
 }
 
+// badDisk cannot read the files with some suffixes.
+type badDisk struct {
+	fs.ReadDirFS
+	suffixes []string
+}
+
+type badFile struct{ fs.File }
+
+func (badFile) Read([]byte) (int, error) { return 0, syscall.EIO }
+
+func (d badDisk) Open(name string) (fs.File, error) {
+	file, err := d.ReadDirFS.Open(name)
+	if slices.ContainsFunc(d.suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) }) {
+		return badFile{file}, err
+	}
+	return file, err
+}
+
+func TestAnObjectThatCannotBeReadIsPassedOver(t *testing.T) {
+	t.Parallel()
+	c, folder := forge.New(t, cluster.V36, 3), t.TempDir()
+	for range 2 {
+		c.PutMany("/keys/", 10)
+		pass(t, c.Dir(forge.Files{Member: 0}), folder, nil)
+		pass(t, c.Dir(forge.Files{Member: 1}), folder, nil)
+	}
+	disk := badDisk{ReadDirFS: os.DirFS(folder).(fs.ReadDirFS)}
+	for _, path := range []string{files(t, folder, "*/*/*.base")[1], files(t, folder, "*/*/*/*.log")[0]} {
+		disk.suffixes = append(disk.suffixes, strings.TrimPrefix(path, folder+"/"))
+	}
+	config := etcdrecover.Config{OpenURL: func(context.Context, string) (fs.FS, error) { return disk, nil }}
+	if p, err := plan(t, config, "test://repository"); err != nil || p.Revision != 21 || !strings.Contains(p.Warnings[0], ".log") {
+		t.Errorf("got %+v (%v)", p, err)
+	}
+}
+
 // At each fetch in turn, a pass stores a new base and removes all that was there.
 func TestAReaderOutlivesRetention(t *testing.T) {
 	t.Parallel()
@@ -433,7 +470,7 @@ func TestTheSampleOfFormat1(t *testing.T) {
 }
 
 func makeSample(t *testing.T, folder, keyFile string) {
-	identity, err := age.GenerateX25519Identity()
+	identity, err := age.GenerateX25519Identity() //nolint:staticcheck // the other tests have post-quantum keys
 	check(t, err)
 	check(t, os.MkdirAll(folder, 0o700))
 	check(t, os.WriteFile(keyFile, []byte(identity.String()+"\n"), 0o600))

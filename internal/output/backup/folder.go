@@ -2,6 +2,7 @@ package backup
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,13 +24,18 @@ import (
 // is on the root disk, where a folder lands if its own disk is not mounted.
 const nodeReserve = 8 * wal.SegmentSize
 
+// errOtherFolder means that the place that was found in the repository no longer holds.
+var errOtherFolder = errors.New("the repository's folder is now another, as after a mount")
+
 // Folder is a destination on a file system.
 type Folder struct {
 	fs.FS
 	root string
 	// IsOnEtcdsDisk means that it would be lost together with the member.
 	IsOnEtcdsDisk bool
-	// reserve is how much of the disk must stay free.
+	// attached is the folder that had the name at first. No other is written to.
+	attached fs.FileInfo
+	// reserve is how much of its disk must stay free.
 	reserve int64
 	// naming keeps a folder from being removed between its making and its first file.
 	naming sync.Mutex
@@ -44,13 +50,9 @@ func OpenFolder(path string, member source.Source) (*Folder, error) {
 	if member.Contains(root) {
 		return nil, disk.Refuse(root, "lies in the data dir, which is never written")
 	}
-	if err := os.MkdirAll(root, 0o700); err != nil {
-		return nil, err
-	}
 	f := &Folder{FS: os.DirFS(root), root: root}
-	f.IsOnEtcdsDisk = isSameDisk(root, member.WALDir) || isSameDisk(root, member.SnapDir)
-	if f.IsOnEtcdsDisk || isSameDisk(root, "/") {
-		f.reserve = nodeReserve
+	if err := cmp.Or(os.MkdirAll(root, 0o700), f.attach(member)); err != nil {
+		return nil, err
 	}
 	entries, err := os.ReadDir(root)
 	for _, entry := range entries {
@@ -59,6 +61,16 @@ func OpenFolder(path string, member source.Source) (*Folder, error) {
 		}
 	}
 	return f, err
+}
+
+// attach takes the folder that now has the name. Nothing may be being written.
+func (f *Folder) attach(member source.Source) (err error) {
+	f.IsOnEtcdsDisk, f.reserve = isSameDisk(f.root, member.WALDir) || isSameDisk(f.root, member.SnapDir), 0
+	if f.IsOnEtcdsDisk || isSameDisk(f.root, "/") {
+		f.reserve = nodeReserve
+	}
+	f.attached, err = os.Stat(f.root)
+	return err
 }
 
 func isSameDisk(a, b string) bool {
@@ -77,6 +89,9 @@ func removeIfAbandoned(path string) {
 
 // Put writes under a temporary name, syncs, and renames.
 func (f *Folder) Put(_ context.Context, path string, write func(io.Writer) error) (err error) {
+	if now, err := os.Stat(f.root); err == nil && !os.SameFile(now, f.attached) {
+		return errOtherFolder
+	}
 	file, err := os.CreateTemp(f.root, disk.TempPrefix)
 	if err != nil {
 		return err

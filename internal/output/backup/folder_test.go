@@ -7,12 +7,18 @@ import (
 	"os"
 	"syscall"
 	"testing"
+
+	"github.com/etcdrescue/etcdrescue/internal/input/source"
 )
 
 func TestAFolderLeavesItsReserveAndNoFile(t *testing.T) {
 	root := t.TempDir()
-	folder := &Folder{root: root, reserve: math.MaxInt64 / 2}
-	err := folder.Put(t.Context(), "history/object", func(to io.Writer) error {
+	folder, err := OpenFolder(root, source.Source{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	folder.reserve = math.MaxInt64 / 2
+	err = folder.Put(t.Context(), "history/object", func(to io.Writer) error {
 		_, err := io.WriteString(to, "content")
 		return err
 	})

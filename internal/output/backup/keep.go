@@ -123,7 +123,7 @@ func (r *run) keep(ctx context.Context) error {
 // lookForBase notices if somebody has removed the newest base, as a bucket's own expiry may.
 func (r *run) lookForBase() {
 	base := r.chain.newest()
-	entries, err := fs.ReadDir(r.Destination, r.Owner.Path())
+	entries, err := fs.ReadDir(r.Destination, r.Path())
 	isThere := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == path.Base(base.Path()) })
 	if base.Taken != 0 && !isThere && (err == nil || errors.Is(err, fs.ErrNotExist)) { // the shipper reports any other error
 		r.Log.Warn("the newest base has been removed", "object", base.Path())

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"time"
 
@@ -51,6 +52,8 @@ type memberLog struct {
 func readMemberLog(ctx context.Context, at source.Source) (memberLog, error) {
 	f, err := readToEnd(ctx, at, math.MaxUint64, func(*repo.Entry) bool { return true })
 	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return memberLog{}, fmt.Errorf("%w; if etcd runs with --wal-dir, the same setting is needed here", err)
 	case err != nil:
 		return memberLog{}, err
 	case f.Identity.ClusterID == 0:

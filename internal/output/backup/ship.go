@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 
@@ -51,7 +52,7 @@ func (s *shipper) insist(ctx context.Context, next shipment) error {
 			return nil
 		}
 		s.Status.fail(shipping, err)
-		if !s.Follow {
+		if !s.Follow || errors.Is(err, errOtherFolder) {
 			return err
 		}
 		if ctx.Err() != nil {
