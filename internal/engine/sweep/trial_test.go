@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/fixtures"
 	"github.com/etcdrescue/etcdrescue/fixtures/oracle"
 	"github.com/etcdrescue/etcdrescue/internal/engine/loss"
+	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/session"
 	"github.com/etcdrescue/etcdrescue/internal/sys/panics"
 )
@@ -198,6 +199,13 @@ func (tr *trial) cutAtTheEnd(t *testing.T, view *session.View, whole *oracle.Out
 	}
 	point := fmt.Sprintf("a cut at the last entry, %d", view.End)
 	cut, err := view.AtIndex(t.Context(), view.End)
+	// Records that go on past the log's end are of later entries, so the cut must leave them out.
+	// Whether it has done so or should have, it answers for the cluster's state after that entry.
+	hasGoneBack := err == nil && cut.Base.Kind == plan.Rewound
+	if view.Base.IsBeyondLog && view.End <= tr.holdings.Last && (hasGoneBack || whole.Revision > tr.StateAt(view.End).Revision) {
+		return tr.judgeCut(t, point, cut, err, tr.holdings.LogReaches(view.End, whole.Compacted),
+			func(got *oracle.Outcome) oracle.Verdict { return tr.holdings.JudgeAtIndex(got, view.End) })
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", point, err)
 	}
