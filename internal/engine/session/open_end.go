@@ -75,7 +75,8 @@ func endsInDamage(log *wal.Log) bool {
 }
 
 // quorumIsCovered reports whether every quorum includes another member whose log
-// is whole, so that one of those holds each write that was acknowledged.
+// is whole, so that one of those holds each write that was acknowledged. A torn log is not
+// whole: where one disk has lost writes that it had synced, a tear on another may hide them too.
 func (v *View) quorumIsCovered(damaged *evidence.Source) bool {
 	members, _ := v.Members.At(max(v.End, v.LastKnownIndex))
 	whole := map[cluster.ID]bool{}
@@ -84,7 +85,7 @@ func (v *View) quorumIsCovered(damaged *evidence.Source) bool {
 		id := s.Identity().MemberID
 		member, isMember := members.Find(id)
 		isOtherVoter := isMember && !member.IsLearner && id != damaged.Identity().MemberID
-		if isOtherVoter && s.Kind == source.DataDir && v.OpenEnd(s) == "" && !loss.Has(CarvedLosses(s, nil), loss.EndUnknown) {
+		if isOtherVoter && s.Kind == source.DataDir && v.OpenEnd(s) == "" && len(s.Log.Trailing) == 0 && !loss.Has(CarvedLosses(s, nil), loss.EndUnknown) {
 			last, _ := s.Log.Last()
 			whole[id], furthest = true, max(furthest, last)
 		}
