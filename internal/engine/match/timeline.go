@@ -287,8 +287,9 @@ func (t *Timeline) IsLogged(revision int64) bool {
 	return before < revision && t.Covers(after, upTo)
 }
 
-// Logged returns the revisions for which IsLogged holds, one range for each run of the log.
-func (t *Timeline) Logged() (ranges []Range) {
+// Logged returns the revisions for which IsLogged holds, one range for each run of the log. The ranges
+// end where ends has them, which may be a guess. Their start never is: no entry could make up for what lay before it.
+func (t *Timeline) Logged(ends *Timeline) (ranges []Range) {
 	for first := t.writes.First(); first != 0; first = t.writes.Next(t.writes.Reach(first)) {
 		end := t.writes.Reach(first)
 		for _, s := range t.void {
@@ -297,7 +298,7 @@ func (t *Timeline) Logged() (ranges []Range) {
 			}
 		}
 		_, before := t.Revisions(first - 1)
-		if last, _ := t.Revisions(end); before < last {
+		if last, _ := ends.Revisions(end); before < last {
 			ranges = append(ranges, Range{First: before + 1, Last: last})
 		}
 	}

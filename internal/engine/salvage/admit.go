@@ -56,7 +56,7 @@ func newPool(ctx context.Context, files []File) (*pool, error) {
 		}
 	}
 	for i, f := range p.files {
-		f.readCommits()
+		p.readCommits(f)
 		p.datePages(f)
 		f.lostPages = p.addLostChildren(f, i)
 	}

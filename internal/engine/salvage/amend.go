@@ -69,10 +69,22 @@ func (s *salvager) amend(a *anchored) (isAmended bool) {
 			s.repairs[name], isAmended = report.Repairs[name], true
 		}
 	}
-	if from := a.metadata.leasesFrom; report.WrongBucket == db.LeaseBucket && from != nil && !isAmended {
-		s.wrongLeases[from], isAmended = true, true
+	from := a.metadata.leasesFrom
+	if report.WrongBucket != db.LeaseBucket || from == nil || isAmended {
+		return isAmended
 	}
-	return isAmended
+	// A key ends with its lease. Leases that lie in the page with the index are of its moment, so
+	// they outweigh records that may have been deleted anyway, unless a live one contradicts them too.
+	isLive := func(revision db.Revision) bool { return a.fates[a.find(revision)] != doubtful }
+	if !from.hasLeasePages && !slices.ContainsFunc(report.Leaseless, isLive) {
+		for _, revision := range report.Leaseless {
+			note(s.ended, revision)
+		}
+	}
+	if !isAmended {
+		s.wrongLeases[from] = true
+	}
+	return true
 }
 
 func (s *salvager) distrustEntry(entry uint64, distrust func(db.Revision)) {

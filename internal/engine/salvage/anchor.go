@@ -103,14 +103,14 @@ func (a *anchored) isCut(revision int64) bool {
 // anchor sifts the pool, has the log fill the gaps before the first point, and takes the state at the last.
 func (s *salvager) anchor(ctx context.Context, h *history, heard []testimony) (*anchored, error) {
 	a := &anchored{sifted: h.sift(s.bounds, heard)}
-	gaps, logged := a.sifted.gaps(s.isComplete, s.distrusted), s.timeline.Logged()
+	gaps, logged := a.sifted.gaps(s.isComplete, s.distrusted), s.timeline.Logged(s.timeline)
 	a.gaps = withoutLogged(gaps, logged, a.mark, a.mark)
 	var err error
 	if a.first, err = s.firstPoint(ctx, a); err != nil {
 		return nil, err
 	}
 	if a.first.tie == byGuess {
-		logged = s.guessed.Logged()
+		logged = s.timeline.Logged(s.guessed)
 	}
 	if a.sifted, a.remade, err = s.remake(ctx, a.sifted, gaps, a.first.Point); err != nil {
 		return nil, err
@@ -230,11 +230,18 @@ func (s *salvager) lastCommit(from match.Point, upTo int64) (last point, found b
 		p := point{Point: pointOf(c), tie: byCommit, commit: c}
 		isInRange := p.Revision > from.Revision && p.Revision <= upTo && p.Index >= from.Index
 		isSound := !c.isMisplaced && !s.pool.hasLowerTop(c) && s.isPlausible(p.Point)
-		if isInRange && isSound && (!found || p.Index > last.Index) {
+		if isInRange && isSound && !s.onlyLosesLeases(c) && (!found || p.Index > last.Index) {
 			last, found = p, true
 		}
 	}
 	return last, found
+}
+
+// onlyLosesLeases reports whether a commit lies past the log's end with damaged leases, and has no
+// revision that the log does not make. The state at the log's end is then the last that is whole.
+func (s *salvager) onlyLosesLeases(c *commit) bool {
+	end := s.Log.Last()
+	return c.State.Index > end && !c.has(db.LeaseBucket) && c.revision == s.timeline.RevisionAt(end)
 }
 
 func pointOf(c *commit) match.Point { return match.Point{Revision: c.revision, Index: c.State.Index} }

@@ -79,18 +79,18 @@ func (p *pool) addList(page *loose.Page) {
 }
 
 // readCommits reads those that the meta pages name, and the newest of the others.
-func (f *file) readCommits() {
+func (p *pool) readCommits(f *file) {
 	known := map[uint64]bool{}
 	for _, c := range f.DB.Commits {
 		known[c.Root] = true
-		f.addCommit(c, true)
+		p.addCommit(f, c, true)
 	}
 	whole := 0
 	for _, list := range f.datedLists() {
 		if known[list.page] || whole == enoughCommits {
 			continue
 		}
-		if c := f.addCommit(loose.CommitAt(f.DB.File, list.page), false); len(c.Damage) == 0 {
+		if c := p.addCommit(f, loose.CommitAt(f.DB.File, list.page), false); len(c.Damage) == 0 {
 			whole++
 		}
 	}
@@ -129,7 +129,7 @@ func (f *file) datedLists() []bucketList {
 	return dated
 }
 
-func (f *file) addCommit(at db.Commit, isCurrent bool) *commit {
+func (p *pool) addCommit(f *file, at db.Commit, isCurrent bool) *commit {
 	c := &commit{Tree: f.DB.File.Tree(at), file: f, isCurrent: isCurrent}
 	c.isMisplaced = f.Report != nil && f.Report.WrongIndex && at == f.DB.Commits[0]
 	c.listed = loose.Buckets(c.Tree)
@@ -137,7 +137,11 @@ func (f *file) addCommit(at db.Commit, isCurrent bool) *commit {
 	if _, hasMeta := c.listed[db.MetaBucket]; !hasMeta {
 		return c
 	}
-	if revision, isSound := c.LastRevision(); isSound && c.keyRoot != 0 && !verify.Lacks(c.Tree, db.MetaBucket) {
+	revision, isSound := c.LastRevision()
+	if last := p.endOf(c); !isSound && last != nil && !last.isWhole && !p.copies[last.to-1].is(isUnreadable) {
+		revision, isSound = max(revision, p.copies[last.to-1].main), true
+	}
+	if isSound && c.keyRoot != 0 && !verify.Lacks(c.Tree, db.MetaBucket) {
 		c.revision = revision
 	}
 	maps.DeleteFunc(c.Buckets, func(name string, _ db.Bucket) bool { return !isStandard(name) && !c.has(name) })

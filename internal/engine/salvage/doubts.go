@@ -285,7 +285,7 @@ func (s *salvager) doubtPoint(a *anchored, p point) []loss.Loss {
 			Code: loss.IndexUnknown, FirstRevision: p.Revision + 1,
 			Message: fmt.Sprintf("the records of %s are whole up to revision %d, but no entry of the log shows what came next, so later writes may be missing", name, p.Revision),
 		}}
-	case a.first.tie == byGuess && p.Point == a.first.Point:
+	case p.tie == byGuess:
 		first := s.landmarks[len(s.landmarks)-1].Revision + 1
 		return []loss.Loss{{
 			Code: loss.RefillUncertain, FirstRevision: first,

@@ -52,6 +52,8 @@ type leaf struct {
 	file     int16
 	// isWhole means that it has lost none of its elements.
 	isWhole bool
+	// namedAs is its first revision, if it has lost some elements but not its last.
+	namedAs *db.Revision
 }
 
 // lineage is what the branches above a page say of it.
@@ -199,9 +201,7 @@ func (p *pool) addLeaf(page *loose.Page) {
 	for i, e := range page.Elements {
 		revision, ok := revisionOf(e.Key)
 		isDecoded := ok && r.Decode(e)
-		// Only a put states its revision twice.
-		isConfirmed := isDecoded && r.Version > 0
-		if !ok || revision.Compare(previous) <= 0 || !isConfirmed && !precedesNext(revision, page.Elements[i+1:]) {
+		if !ok || revision.Compare(previous) <= 0 || overtakesNext(revision, isDecoded && r.Version > 0, previous, page.Elements[i+1:]) {
 			l.isWhole = false
 			continue
 		}
@@ -227,16 +227,22 @@ func (p *pool) addLeaf(page *loose.Page) {
 	}
 	if l.to = int32(len(p.copies)); l.to > l.from {
 		l.date = previous.Main
+		if !l.isWhole && previousEnd == page.Offset+page.Size {
+			first, _ := revisionOf(page.FirstKey)
+			l.namedAs = &first
+		}
 		p.leaves = append(p.leaves, l)
 	}
 }
 
-func precedesNext(revision db.Revision, rest []db.Element) bool {
+// overtakesNext reports whether a revision is out of order between two that fit each other. A put
+// states its main revision twice, so only its place within that can have changed.
+func overtakesNext(revision db.Revision, isPut bool, previous db.Revision, rest []db.Element) bool {
 	if len(rest) == 0 {
-		return true
+		return false
 	}
 	next, ok := revisionOf(rest[0].Key)
-	return !ok || revision.Compare(next) < 0
+	return ok && previous.Compare(next) < 0 && next.Compare(revision) <= 0 && (!isPut || next.Main == revision.Main)
 }
 
 func (c *copyOf) describe(r *db.Record) {

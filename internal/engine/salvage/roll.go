@@ -72,6 +72,7 @@ func (s *salvager) rollForward(ctx context.Context, a *anchored) (_ *Result, isA
 			return result, len(made.disagreeing) > 0, s.finish(ctx, a, at, result)
 		}
 		reach := s.Log.Reach(at.point.Index)
+		isExact := s.timeline.RevisionAt(reach) == made.Revision || at.point.tie == byLog && !isIncomplete && len(made.Caveats) == 0 && !made.isAmbiguous
 		result.Notes = append(result.Notes, fmt.Sprintf("the log breaks off after entry %d, and the db's own records lead on to revision %d", reach, whole))
 		next, isTied := s.lastPoint(match.Point{Revision: made.Revision, Index: reach}, whole)
 		if !isTied {
@@ -85,7 +86,7 @@ func (s *salvager) rollForward(ctx context.Context, a *anchored) (_ *Result, isA
 			return nil, false, err
 		}
 		if !isTied {
-			result.EndRevision = whole
+			result.EndRevision, result.AtIndex = whole, AtIndex{Revision: made.Revision, IsProved: isExact}
 			return result, false, s.finish(ctx, a, at, result)
 		}
 	}
@@ -279,6 +280,11 @@ func (s *salvager) finish(ctx context.Context, a *anchored, at stage, result *Re
 		}
 		result.Index, result.Seen = m.laterAuth.index, nil
 	}
+	if held := s.Log.Previous(result.Index); result.Seen != nil {
+		result.UnconfirmedFrom = a.report.UnconfirmedFrom
+	} else if at.point.tie == byCommit && 0 < held && held < result.Index {
+		result.UnconfirmedFrom = held + 1
+	}
 	result.Store = result.Store.Clone()
 	store.SetIndex(result.Store.Buckets, result.Index, 0)
 	store.SetCompacted(result.Store.Buckets, result.Store.Compacted)
@@ -299,6 +305,13 @@ func (s *salvager) finish(ctx context.Context, a *anchored, at stage, result *Re
 			return err
 		}
 		result.Doubts = append(result.Doubts, leasesLost(made))
+		if reach := s.Log.Reach(result.Index); made > 0 && reach > result.Index { // with those, more of the tail may succeed
+			tail, err := s.Replay(ctx, result.Store, result.Index, reach, replay.Options{Preview: true})
+			if err != nil {
+				return err
+			}
+			result.EndRevision = tail.Revision
+		}
 	}
 	s.describeOrigin(a, m, result)
 	return nil

@@ -60,6 +60,10 @@ type Result struct {
 	EndRevision int64
 	// IsBeyondLog means that it holds revisions that no readable entry made.
 	IsBeyondLog bool
+	// AtIndex is set if a replay has led to Index, and records go on from there.
+	AtIndex AtIndex
+	// UnconfirmedFrom is the first entry that only a commit's index says it has applied, or zero.
+	UnconfirmedFrom uint64
 	// HasGuessedLeases means that it is exact only once the log has revoked some leases.
 	HasGuessedLeases bool
 	// IsCarved means that some of it came from pages that no meta page reaches.
@@ -78,6 +82,12 @@ type Result struct {
 	Settled []string
 	Doubts  []loss.Loss
 	Notes   []string
+}
+
+// AtIndex is the revision after a base's index, where its records go on past that.
+type AtIndex struct {
+	Revision int64
+	IsProved bool
 }
 
 // Seen is gathered during the comparison with the log, which spares later steps a scan each.

@@ -234,11 +234,30 @@ func (p *pool) hasLowerTop(c *commit) bool {
 // that is a leaf may instead be an old one, which a transaction has run over.
 func (p *pool) endsWhole(c *commit) bool {
 	top := p.nodeAt(c.file, c.keyRoot)
-	last := p.lastLeaf(c.file, top)
-	if last == nil || !last.isWhole {
-		return false
+	last := p.endOf(c)
+	return last != nil && (!last.hasParent || top.branch != nil && !top.branch.hasParent)
+}
+
+// endOf returns a commit's last leaf if that still has its last record, or else nil. The
+// records before that may be lost with an overflow page.
+func (p *pool) endOf(c *commit) *leaf {
+	n := p.nodeAt(c.file, c.keyRoot)
+	for depth := 0; n.branch != nil && depth <= maxDepth; depth++ {
+		last := len(n.branch.children) - 1
+		next, ok := p.childOf(c.file, n.branch, last)
+		named := n.branch.children[last]
+		if l := p.leafAt(c.file, named.page); l != nil && l.namedAs != nil && *l.namedAs == named.first {
+			return l
+		}
+		if !ok {
+			return nil
+		}
+		n = next
 	}
-	return !last.hasParent || top.branch != nil && !top.branch.hasParent
+	if n.leaf == nil || !n.leaf.isWhole {
+		return nil
+	}
+	return n.leaf
 }
 
 // forgetBranches frees what the result does not need to read its records.

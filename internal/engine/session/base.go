@@ -7,6 +7,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/plan"
 	"github.com/etcdrescue/etcdrescue/internal/engine/raftlog"
 	"github.com/etcdrescue/etcdrescue/internal/engine/replay"
+	"github.com/etcdrescue/etcdrescue/internal/engine/salvage"
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/engine/verify"
 	"github.com/etcdrescue/etcdrescue/internal/input/evidence"
@@ -39,6 +40,8 @@ type Base struct {
 	isExamined bool
 	// undecodable are its live Kubernetes objects that are cut short or overwritten.
 	undecodable []verify.Fault
+	// atIndex is zero unless its records go on past its index.
+	atIndex salvage.AtIndex
 	// hasGuessedLeases matters only if the tail is cut: it revokes them.
 	hasGuessedLeases bool
 	version          cluster.Version

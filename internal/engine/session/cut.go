@@ -140,7 +140,7 @@ func (v *View) entryOf(ctx context.Context, b *Base, revision int64) (index uint
 
 // AtIndex returns the view that ends with the given entry.
 func (v *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
-	if v.Base != nil && index == v.End {
+	if v.Base != nil && index == v.End && v.Base.atIndex.Revision == 0 {
 		return v.endAt(ctx, v.Base, index, plan.AtPoint)
 	}
 	sure, doubted, err := v.usableBases(ctx)
@@ -149,8 +149,12 @@ func (v *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
 	}
 	bases := slices.Concat(sure, doubted)
 	for _, b := range bases {
-		if b.Index <= index && index <= b.Reach {
+		switch {
+		case index < b.Index || index > b.Reach:
+		case b.atIndex.Revision == 0:
 			return v.endAt(ctx, b, index, plan.AtPoint)
+		case b.atIndex.Revision >= b.Store.Compacted:
+			return v.withoutLaterRecords(ctx, b)
 		}
 	}
 	var reached []reach
@@ -179,6 +183,19 @@ func (v *View) AtIndex(ctx context.Context, index uint64) (*View, error) {
 	}
 	return nil, option.Errorf("index %d is %w; the sources reach %s (%s may reach further back)",
 		index, ErrOutOfReach, listReach("entry", reached), option.ToRevision)
+}
+
+// withoutLaterRecords takes a base whose records go on past its index back to that entry.
+func (v *View) withoutLaterRecords(ctx context.Context, b *Base) (*View, error) {
+	revision := b.atIndex.Revision
+	cut, err := v.rewindTo(ctx, b, match.Point{Revision: revision, Index: b.Index}, false)
+	if err == nil && !b.atIndex.IsProved {
+		cut.Losses = append(cut.Losses, loss.Loss{
+			Code: loss.IndexUnknown, FirstRevision: revision + 1,
+			Message: fmt.Sprintf("revision %d is taken for that of entry %d, but the log cannot confirm that, so later writes may be missing", revision, b.Index),
+		})
+	}
+	return cut, err
 }
 
 // tiedPart returns the part of a base whose end the run of the log around an entry leads to.

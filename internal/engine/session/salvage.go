@@ -148,11 +148,9 @@ func (x *examiner) salvagedBase(main *Base, files []*Base, result *salvage.Resul
 	b := &Base{Source: main.Source, File: main.File, Store: result.Store, Notes: result.Notes, isExamined: true}
 	b.Candidate = plan.Candidate{
 		Kind: plan.Refilled, Index: result.Index, Reach: x.log.Reach(result.Index),
-		EndRevision: result.EndRevision, IsBeyondLog: result.IsBeyondLog,
+		EndRevision: result.EndRevision, IsBeyondLog: result.IsBeyondLog, UnconfirmedFrom: result.UnconfirmedFrom,
 	}
-	if result.Seen != nil {
-		b.UnconfirmedFrom = result.Report.UnconfirmedFrom
-	}
+	b.atIndex = result.AtIndex
 	b.hasGuessedLeases, b.undecodable = result.HasGuessedLeases, result.Report.Undecodable
 	if result.IsCarved {
 		b.Kind = plan.Carved

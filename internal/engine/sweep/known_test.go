@@ -17,14 +17,9 @@ type knownFailure struct {
 
 // knownFailures are all those of the short sweep, and of SWEEP_SEED=31 with 20,000 trials.
 var knownFailures = []knownFailure{
-	{"a cut db states a range that ends one guessed revision early", oracle.SilentLoss, []string{"497/543"}},
-	{"old leases are reported, and look like an earlier end", oracle.SilentLoss, []string{"502/925"}},
-	{"one member loses an entry that the others never had, with only a warning", oracle.SilentLoss, []string{"511/527"}},
-	{"the last revision of a loose leaf is listed and left out", oracle.Inexact, []string{"496/835", "507/518", "510/397", "511/1221"}},
-	{"the leases are not those of the last whole entry", oracle.Inexact, []string{"1/28", "505/1139", "510/622"}},
+	{"a transaction goes on in a lost leaf, between two loose ones", oracle.Inexact, []string{"507/518"}},
+	{"an old last leaf hides that the leases are of a later entry", oracle.Inexact, []string{"1/28"}},
 	{"a doubtful key shifts the records of a range deletion", oracle.Inexact, []string{"497/204"}},
-	{"a doubtful key is written when going back", oracle.Inexact, []string{"499/234"}},
-	{"a changed place within a revision ends the true record", oracle.Inexact, []string{"498/336"}},
 	{"no page dates a lost branch, so all its keys are doubted", oracle.TooWide, []string{"505/26", "506/734", "509/237"}},
 }
 

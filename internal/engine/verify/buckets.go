@@ -37,7 +37,7 @@ func (c *comparison) judgeBuckets(ctx context.Context, found *findings) (wrong s
 		return wrong, repairs, err
 	}
 	stored := StoredAt(c.buckets, c.index, c.Version)
-	hasLeaselessKeys := isWhole && found.leaseless > 0
+	hasLeaselessKeys := isWhole && len(found.leaseless) > 0
 	switch {
 	case c.isShort() && c.upTo > 0 && hasLeaselessKeys:
 		return db.LeaseBucket, nil, nil

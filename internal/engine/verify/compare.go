@@ -121,6 +121,7 @@ func (c *comparison) judge(ctx context.Context, report *Report) error {
 	}
 	report.Paired, report.SpansPuts, report.Undecodable = found.paired, c.spansPuts(), sortFaults(found.undecodable)
 	report.UnprovenFrom, report.UnconfirmedFrom = c.unprovenFrom(found), c.unconfirmedFrom()
+	report.Leaseless = found.leaseless
 	if len(c.check.Gaps) > 0 {
 		report.BrokenByGaps, found.Broken, found.Skipped = found.Broken, nil, nil
 	}

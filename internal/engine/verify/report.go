@@ -51,6 +51,8 @@ type Report struct {
 	// UnconfirmedFrom is the first entry after the last that is known to have its record, if a hole
 	// lies between that and the index. An older version of the last leaf would look the same.
 	UnconfirmedFrom uint64
+	// Leaseless are the records of the live keys whose lease is not stored.
+	Leaseless []db.Revision
 	// Undecodable are the live Kubernetes objects that are cut short or overwritten, whether or
 	// not they were written so.
 	Undecodable []Fault

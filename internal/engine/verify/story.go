@@ -65,8 +65,8 @@ type findings struct {
 	lastMaker uint64
 	// leftoverAt is where a record lies that the compaction had removed, or zero.
 	leftoverAt int64
-	// leaseless counts the live keys whose lease is not stored.
-	leaseless int
+	// leaseless are the records of the live keys whose lease is not stored.
+	leaseless []db.Revision
 	// expectations counts the applied writes that expect a later revision than the db has.
 	expectations int
 	// hasCompactedUpdates means that some version has no previous record to be checked by.
@@ -83,7 +83,7 @@ func (f *findings) add(other *findings) {
 	f.undecodable = append(f.undecodable, other.undecodable...)
 	f.suspects = append(f.suspects, other.suspects...)
 	f.paired += other.paired
-	f.leaseless += other.leaseless
+	f.leaseless = append(f.leaseless, other.leaseless...)
 	f.expectations += other.expectations
 	f.lastPaired = max(f.lastPaired, other.lastPaired)
 	f.lastUnpaired = max(f.lastUnpaired, other.lastUnpaired)
@@ -229,7 +229,7 @@ func (r *rules) checkLast(s *index.Story, found *findings) {
 // checkLive takes a key's last record, which the log leaves as it is.
 func (r *rules) checkLive(s *index.Story, last *index.Record, found *findings) {
 	if lease := last.Content.Lease; lease != 0 && !store.HasLease(r.buckets, lease) {
-		found.leaseless++
+		found.leaseless = append(found.leaseless, last.Revision)
 	}
 	_, isMalformed := slices.BinarySearchFunc(r.malformed, last.Revision, db.Revision.Compare)
 	if !isMalformed || len(s.WritesIn(r.index, match.Never)) > 0 {

@@ -49,7 +49,7 @@ func faultsOf(t *testing.T, log, records string, mark, revision int64) string {
 	}
 	note(len(found.Skipped) > 0, "%v is skipped", found.Skipped)
 	note(found.leftoverAt != 0, "a leftover")
-	note(found.leaseless > 0, "a key without its lease")
+	note(len(found.leaseless) > 0, "a key without its lease")
 	return strings.Join(all, ", ")
 }
 

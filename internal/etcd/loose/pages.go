@@ -26,6 +26,8 @@ type Page struct {
 	// IsWhole is false for a leaf that is malformed or partly written over. It has the elements that are left.
 	IsWhole  bool
 	Elements []db.Element
+	// FirstKey is how a branch names it, even if that element is written over. It is nil for a malformed leaf.
+	FirstKey []byte
 }
 
 // Pages visits all that reads as a branch or a leaf, in file order. It passes over the
@@ -97,6 +99,7 @@ func (r *reader) load(p *Page, offset int64, isInUse func(offset int64) bool) bo
 	switch {
 	case data != nil:
 		p.fill(data, offset)
+		p.FirstKey = p.Elements[0].Key
 	case isOwnLeaf:
 		data = r.bytesAt(offset, min(room, maxBrokenSpan, r.file.Size-offset))
 		p.fillBroken(data, offset)
