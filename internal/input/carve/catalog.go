@@ -65,6 +65,8 @@ type catalog struct {
 	fileHeads    []fileHead
 	keyStretches []keyStretch // the longest first
 	fileEnds     []pageID     // the sizes of db files in pages, in order
+	// txIDs has the newest meta page that names each root's number.
+	txIDs map[pageID]uint64
 	// loneMetas lie apart from their twin. It stops growing once it shows copy-on-write.
 	loneMetas []fileHead
 
@@ -103,7 +105,7 @@ type extentSummary struct {
 
 func newCatalog(m *image.Image, space *scratch.Space) *catalog {
 	return &catalog{
-		image: m, blockSize: boltpage.UsualPageSize, pageSizes: map[int64]int{},
+		image: m, blockSize: boltpage.UsualPageSize, pageSizes: map[int64]int{}, txIDs: map[pageID]uint64{},
 		pages: newTable(space), runs: newTable(space), records: newTable(space), puts: newTable(space),
 	}
 }
@@ -126,8 +128,8 @@ func (c *catalog) take(f *finds) {
 	if len(c.snaps) < mostFiles {
 		c.snaps = append(c.snaps, f.snaps...)
 	}
-	for _, p := range f.pages {
-		c.takePage(p)
+	for i, p := range f.pages {
+		c.takePage(p, f.pages[i+1:])
 	}
 	for _, r := range f.runs {
 		c.takeRun(r)
@@ -151,10 +153,10 @@ func (c *catalog) takeRun(r run) {
 	}
 }
 
-func (c *catalog) takePage(p foundPage) {
+func (c *catalog) takePage(p foundPage, later []foundPage) {
 	e := &c.extent
-	if pageSize, continues := e.continuesWith(p); continues {
-		e.pageSize = pageSize
+	if pageSize := c.pageSizeWith(p, later); pageSize != 0 {
+		e.pageSize = int32(pageSize)
 		c.addPage(e.last)
 	} else {
 		c.closeExtent()
@@ -167,6 +169,9 @@ func (c *catalog) takePage(p foundPage) {
 	if p.kind.has(metaPage) {
 		e.metas, e.pageSize = append(e.metas, p.meta), int32(p.meta.pageSize)
 		c.pageSizes[p.meta.pageSize]++
+		if len(c.txIDs) < mostFiles {
+			c.txIDs[p.meta.root] = max(c.txIDs[p.meta.root], p.meta.txID)
+		}
 	}
 	if p.kind.has(holdsRevisions) {
 		c.keyPages++
@@ -176,14 +181,28 @@ func (c *catalog) takePage(p foundPage) {
 	}
 }
 
-func (e *openExtent) continuesWith(p foundPage) (pageSize int32, continues bool) {
-	if e.pages == 0 || p.id <= e.last.id {
-		return 0, false
+// pageSizeWith returns the page size at which a page continues the open extent, or zero. Two pages
+// of different files often line up at some size. So a rare size needs a meta page or a third page.
+func (c *catalog) pageSizeWith(p foundPage, later []foundPage) int64 {
+	e := &c.extent
+	size := pageSizeBetween(e.last, p)
+	if e.pages == 0 || e.pageSize != 0 && int64(e.pageSize) != size {
+		return 0
 	}
-	bytes, pages := p.at-e.last.at, int64(p.id-e.last.id)
-	size := bytes / pages
-	isSameSize := e.pageSize == 0 || int64(e.pageSize) == size
-	return int32(size), bytes%pages == 0 && isPageSize(size) && isSameSize
+	isKnown := e.pageSize != 0 || size == boltpage.UsualPageSize || c.pageSizes[size] > 0
+	if !isKnown && len(later) > 0 && pageSizeBetween(p, later[0]) != size {
+		return 0
+	}
+	return size
+}
+
+// pageSizeBetween returns the size at which two pages lie as they would in one file, or zero.
+func pageSizeBetween(a, b foundPage) int64 {
+	bytes, pages := b.at-a.at, int64(b.id)-int64(a.id)
+	if pages <= 0 || bytes%pages != 0 || !isPageSize(bytes/pages) {
+		return 0
+	}
+	return bytes / pages
 }
 
 func (c *catalog) addPage(p foundPage) {
@@ -237,10 +256,13 @@ func (c *catalog) seal() {
 	slices.Sort(c.fileEnds)
 	c.fileEnds = slices.Compact(c.fileEnds)
 	c.fileEnds = c.fileEnds[:min(len(c.fileEnds), mostCuts)]
+	c.pages.seal()
 	for i, r := range c.roots {
 		c.roots[i].extent = c.extentOf(r.extent.stretch, r.address.id())
+		if !c.writesMetasApart() { // with copy-on-write, some old meta page has every number
+			c.roots[i].txID = c.txIDOf(r)
+		}
 	}
-	c.pages.seal()
 	c.runs.seal()
 	c.records.seal()
 }

@@ -38,6 +38,9 @@ type candidate struct {
 	// the very newest only after the root's commit.
 	isLogged, isAhead bool
 	hasPuts           bool
+	// endsAtCommit means that its newest record is the last put before the root's commit. That
+	// may be all that a log with a hole can show.
+	endsAtCommit bool
 	// lag counts the puts that the log has between its newest record and the root's commit.
 	lag     int
 	isChild bool
@@ -89,6 +92,7 @@ func (t *tree) askLog(c *candidate, high db.Revision, depth int) {
 	c.hasPuts, c.isAhead = w.seen > 0, w.isAhead
 	c.isLogged = w.agrees() || w.endsConfirmed()
 	c.lag = t.log.putsBetween(w.index, t.root.index, greatLag)
+	c.endsAtCommit = w.streak > 0 && c.lag == 0
 }
 
 // newerFirst orders two states of a page. Records are added only at the end of the
@@ -205,7 +209,7 @@ func (t *tree) chooseTop(isNamedHere bool) {
 		if !t.isNamed && c.reach.Main < t.root.lies.newestRevision {
 			return true
 		}
-		if isHere {
+		if isHere || c.endsAtCommit && c.place.extent.stretch == t.root.extent.stretch {
 			return false
 		}
 		if logKnows && c.hasPuts {

@@ -162,6 +162,7 @@ type origin struct {
 
 // The costs by which gatherOverflow chooses. Any sure sign outweighs a likeness.
 const (
+	costOfTwin        = 10
 	costOfNamedExtent = 20
 	costOfNearbyBlock = 90
 	costOfSilence     = 100 // and up to as much again for being unlike the page's start
@@ -213,12 +214,28 @@ func (r *pageReader) hasRivalEnd(p *page, block int, origins []origin) bool {
 	})
 }
 
-// originsOf lists the page's own place first, then the extents that begin with one
-// of the next page numbers, and then other blocks that have a sure sign.
+// twinsOf returns the places that begin with the same block as a page, and whose extent goes on after it.
+func (r *pageReader) twinsOf(p *page) (twins []int64) {
+	const mostTried = 8
+	places := r.placesOf(p.place.address, leafPage|branchPage)
+	for _, other := range places[:min(len(places), mostTried)] {
+		isEnclosed := !other.kind.has(endsExtent) && !r.lookalikes[other.extent]
+		if isEnclosed && bytes.Equal(r.window.at(other.at, r.blockSize), r.blockOf(p.data, 0)) {
+			twins = append(twins, other.at)
+		}
+	}
+	return twins
+}
+
+// originsOf lists the page's own place first, then its twins, then the extents that begin
+// with one of the next page numbers, and then other blocks that have a sure sign.
 func (r *pageReader) originsOf(p *page, high db.Revision) []origin {
 	// An extent may begin with free pages that have no header.
 	const mostNamed, numbersAhead = 16, 16
 	origins := []origin{r.originAt(p, p.place.at, costOfNamedExtent, high)}
+	for _, at := range r.twinsOf(p) {
+		origins = append(origins, r.originAt(p, at, costOfTwin, high))
+	}
 	next := p.id + pageID(p.span)
 	var foreign []shift
 	for later := range r.numbered(next, next+numbersAhead) {
@@ -244,8 +261,8 @@ func (r *pageReader) originsOf(p *page, high db.Revision) []origin {
 			continue
 		}
 		o := r.originAt(p, int64(at), costOfNearbyBlock, high)
-		hasSign := slices.ContainsFunc(o.blocks[1:lastUsed+1], func(v verdict) bool { return v < silent })
-		if hasSign && !r.isOfOtherPage(p, o.at) {
+		sign := 1 + slices.IndexFunc(o.blocks[1:lastUsed+1], func(v verdict) bool { return v < silent })
+		if sign > 0 && !r.isOfOtherPage(p, o.at, sign) {
 			origins = append(origins, o)
 		}
 	}

@@ -52,6 +52,8 @@ type root struct {
 	rootSummary
 	place
 	lies extentSummary
+	// txID is that of the newest meta page with its number, or zero.
+	txID uint64
 }
 
 // summarizeRoot returns nil for the buckets of any other program.
@@ -80,8 +82,18 @@ func summarizeRoot(h pageHeader, read func(length int) []byte) *rootSummary {
 	return &rootSummary{position: position{state.Index, state.Term}, compacted: state.Compacted, ids: rosterOf(state.Roster)}
 }
 
+// newestFirst needs the meta pages too, since a compaction makes many commits at one index.
 func newestFirst(a, b root) int {
-	return cmp.Or(cmp.Compare(b.index, a.index), cmp.Compare(b.compacted, a.compacted))
+	return cmp.Or(cmp.Compare(b.index, a.index), cmp.Compare(b.compacted, a.compacted), cmp.Compare(b.txID, a.txID))
+}
+
+// txIDOf looks for the meta pages that name a root, or the branch above it.
+func (c *catalog) txIDOf(r root) uint64 {
+	txID := c.txIDs[r.address.id()]
+	for _, note := range c.placesOf(r.address, parentPage) {
+		txID = max(txID, c.txIDs[c.branchAt(note).address.id()])
+	}
+	return txID
 }
 
 // mostRoots bounds memory on a copy-on-write disk, which can keep millions of commits.

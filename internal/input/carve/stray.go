@@ -1,9 +1,11 @@
 package carve
 
 import (
+	"bytes"
 	"context"
 
 	"github.com/etcdrescue/etcdrescue/internal/sys/progress"
+	"github.com/etcdrescue/etcdrescue/snap/db"
 )
 
 // An extent that holds only overflow has no header, so the scan does not note it. If
@@ -70,7 +72,7 @@ func (r *pageReader) findStrays(ctx context.Context, all []wanted) {
 					continue
 				}
 				origin := at - int64(w.block)*r.blockSize
-				if r.judge(w.leaf, w.block, origin, block, w.slot.high) < silent && !r.isOfOtherPage(w.leaf, origin) {
+				if r.judge(w.leaf, w.block, origin, block, w.slot.high) < silent && !r.isOfOtherPage(w.leaf, origin, w.block) {
 					r.strays[w.leaf.place.at] = append(r.strays[w.leaf.place.at], shift(origin))
 				}
 			}
@@ -78,19 +80,25 @@ func (r *pageReader) findStrays(ctx context.Context, all []wanted) {
 	}
 }
 
-// isOfOtherPage reports whether another page of the same size starts at origin, or one of
-// another history. Leaves with values of one size end alike, and one must not be given the end of another.
-func (r *pageReader) isOfOtherPage(p *page, origin int64) bool {
-	header := make([]byte, sectorSize)
-	r.image.Read(header, origin)
-	other, isPage := parsePageHeader(header)
+// isOfOtherPage reports whether another page starts at origin, and has a sure sign of its own in block i.
+// Leaves with values of one size end alike, and one must not be given the end of another.
+func (r *pageReader) isOfOtherPage(p *page, origin int64, i int) bool {
+	w := window{image: r.image}
+	h, isPage := parsePageHeader(w.at(origin, sectorSize))
 	if !isPage {
 		return false
 	}
-	for at := range r.numbered(other.id, other.id) {
-		if at.at == origin && r.lookalikes[at.extent] {
-			return true
+	for at := range r.numbered(h.id, h.id) {
+		if at.at != origin || h.id == p.id && !r.lookalikes[at.extent] {
+			continue
 		}
+		elements, ok := h.elements(w.at(origin, int64(h.tableEnd())))
+		from := int64(i) * r.blockSize
+		if !ok || int64(elements[h.count-1].end) <= from {
+			return false
+		}
+		other := &page{pageHeader: h, place: at, elements: elements, data: bytes.Clone(w.at(origin, int64(elements[0].keyEnd)))}
+		return r.judge(other, i, origin, w.at(origin+from, r.blockSize), db.Revision{}) < silent
 	}
-	return other.span == p.span && other.id != p.id
+	return false
 }

@@ -107,6 +107,32 @@ func TestSweepOfScatteredDirs(t *testing.T) {
 	}
 }
 
+// TestHardTrials runs those that a default sweep does not reach. Each needs a rule of its own.
+func TestHardTrials(t *testing.T) {
+	t.Parallel()
+	for _, hard := range []struct {
+		rule        string
+		seed, other uint64
+		numbers     []int
+	}{
+		{"a backup with a root of the same number", 1, 2, []int{121}},
+		{"several commits at one index", 2, 3, []int{83, 96, 121, 122}},
+		{"pages of two files that line up at a larger page size", 3, 16, []int{24}},
+		{"a newer commit whose root lies later on the disk", 3, 16, []int{101}},
+		{"a hole in the log just before the commit", 17, 18, []int{75}},
+		{"a value's end where another page would have its own", 17, 18, []int{88, 113}},
+		{"a value's end that only a twin of its leaf tells from another", 19, 0, []int{120}},
+		{"a tail that needs a lease which only keys name", 19, 0, []int{61}},
+	} {
+		t.Run(hard.rule, func(t *testing.T) {
+			s, other := scene.Load(t, hard.seed), scene.Load(t, hard.other)
+			for _, number := range hard.numbers {
+				newTrial(s, other, number).run(t, oracle.New(s))
+			}
+		})
+	}
+}
+
 func (tr *trial) run(t *testing.T, judge *oracle.Oracle) {
 	t.Log(tr.story)
 	folder, result, err := carveBytes(t, tr.image)
