@@ -50,6 +50,11 @@ type Follower struct {
 	db       status
 	// unlockedPolls and stuckPolls count the polls in a row that found it so.
 	unlockedPolls, stuckPolls int
+	// grownAt is when the log was last seen to grow beyond the entry from.
+	from    uint64
+	grownAt time.Time
+	// isKubernetes means that the log has renewed one of its leases.
+	isKubernetes bool
 }
 
 // News is what one poll has found.
@@ -72,17 +77,6 @@ type News struct {
 	hasSnapshot, hasStart bool
 }
 
-// countSave takes in a state record, after which so many entries are not committed. A current
-// member gets an entry before its commit. Only the first saves count: later in a burst, any
-// member may fall behind.
-func (n *News) countSave(uncommitted uint64) {
-	const mostSaves = 4
-	batch := uint64(n.read - n.saved)
-	if batch > 0 && n.saves < mostSaves {
-		n.saves, n.saved, n.late = n.saves+1, n.read, n.late+int(batch-min(batch, uncommitted))
-	}
-}
-
 // Follow starts at or before an entry, or at the oldest that is left. That entry was not
 // there at the time since, which may be zero. The caller closes the result.
 func Follow(at source.Source, index uint64, since time.Time) (*Follower, error) {
@@ -95,6 +89,7 @@ func Follow(at source.Source, index uint64, since time.Time) (*Follower, error) 
 	return &Follower{
 		StartsAtCreation: sequence == 0, cursor: c, dbPath: filepath.Join(at.SnapDir, "db"),
 		watch: watch{currentAt: since, lastNewsAt: since}, before: before, last: before,
+		from: index, grownAt: cmp.Or(since, time.Now()),
 	}, nil
 }
 
@@ -245,18 +240,10 @@ func (f *Follower) takeEntry(e repo.Entry, news *News) error {
 	}
 	f.pending, f.last, f.lastTerm = append(f.pending, e), e.Index, e.Term
 	news.hasStart = news.hasStart || f.isOwnStart(&e)
+	f.isKubernetes = f.isKubernetes || isRenewal(&e)
 	news.read++
 	news.bytes += len(e.Data) + walframe.PeekSize
 	return nil
-}
-
-var publishKinds = wal.Kinds(wal.V2, wal.Cluster)
-
-// isOwnStart reports whether the member publishes its name in an entry, as it does at each
-// start. A request's ID begins with the last two bytes of the ID of the member that made it.
-func (f *Follower) isOwnStart(e *repo.Entry) bool {
-	entry := AsWAL(e)
-	return publishKinds.Has(entry.Kind()) && uint16(MarkOf(entry).Request>>48) == uint16(f.Identity.MemberID)
 }
 
 // termOf returns the term of a pending entry, or zero.
@@ -322,39 +309,6 @@ func (f *Follower) checkProgress(ctx context.Context, news *News) (err error) {
 		f.pending, news.HasSkippedDamage, news.IsAtEnd = nil, true, false
 	}
 	return err
-}
-
-// stamp gives a time to the entries that this poll has read.
-func (f *Follower) stamp(start time.Time, news *News) {
-	// A member that is only slow gets a few entries late.
-	const mostLate = 7
-	// etcd lets go of a segment for a moment when it starts the next.
-	if f.unlockedPolls++; !news.IsAtEnd || !f.cursor.isUnlocked() {
-		f.unlockedPolls = 0
-	}
-	news.IsStopped = f.unlockedPolls > 1 || f.unlockedPolls == 1 && !f.watch.hasSeenEnd
-	hasPeers := f.db.members > 1
-	news.After = f.watch.see(look{
-		start: start, hasNews: news.read > 0 || news.hasSnapshot,
-		isAtEnd:      news.IsAtEnd,
-		isWhole:      f.unlockedPolls == 0 && f.db.index <= f.last,
-		isOutOfTouch: news.IsAtEnd && (news.IsStopped || f.state.Term > f.lastTerm),
-		isCatchingUp: news.hasSnapshot || hasPeers && (news.late > mostLate || news.hasStart),
-		isAhead:      f.last > f.state.Commit,
-	})
-	by := repo.TimeAfter(time.Now())
-	for _, entries := range [][]repo.Entry{news.Entries, f.pending} {
-		for i := range entries {
-			if entries[i].By == 0 {
-				entries[i].After, entries[i].By = min(repo.TimeOf(news.After), by), by // the clock may have been set back
-			}
-		}
-	}
-	// An entry that has waited so long has changed nothing: the db would show it.
-	const longestApply = 2 * repo.Tolerance
-	if news.CurrentAt = f.watch.currentAt; len(f.pending) > 0 && by-f.pending[0].By < longestApply {
-		news.CurrentAt = f.pending[0].After.Time()
-	}
 }
 
 // AsWAL returns an entry in the form that the decoders take.

@@ -12,7 +12,8 @@ import (
 // Usually that is the previous look at the WAL. But a member that is down or has no leader
 // gets its entries late. So does one that is cut off or has only just started, which shows
 // only afterwards: its silence ends with a snapshot, with many entries that are already
-// committed, or with the entry in which it publishes itself.
+// committed, or with the entry in which it publishes itself. Under Kubernetes, a long silence
+// shows it by itself.
 type watch struct {
 	// lastNewsAt is when entries were last seen to come. Those before the first end were there already.
 	currentAt, lastNewsAt time.Time
@@ -29,8 +30,8 @@ type look struct {
 	isAtEnd, isWhole bool
 	// isOutOfTouch means that etcd is not running, or has no leader.
 	isOutOfTouch bool
-	// isCatchingUp means that the news are like those of a member that was cut off.
-	isCatchingUp bool
+	// wasCutOff means that the silence before it was probably not the cluster's.
+	wasCutOff bool
 	// isAhead means that the last entry came before its commit, as it does on a current member.
 	isAhead bool
 }
@@ -42,7 +43,7 @@ func (w *watch) wasSilent(now time.Time) bool {
 // see returns the time after which the look's news were written.
 func (w *watch) see(l look) (after time.Time) {
 	wasSilent := w.wasSilent(l.start)
-	if l.isCatchingUp && wasSilent && w.hasSeenEnd && !w.isBehind {
+	if l.wasCutOff && wasSilent && w.hasSeenEnd && !w.isBehind {
 		w.isBehind = true
 		if w.lastNewsAt.Before(w.currentAt) {
 			w.currentAt = w.lastNewsAt

@@ -7,7 +7,7 @@ import (
 
 func TestTheTimeAfterWhichNewsWereWritten(t *testing.T) {
 	write, quiet, down := look{hasNews: true, isAhead: true}, look{}, look{isOutOfTouch: true}
-	backlog, committed := look{hasNews: true, isCatchingUp: true}, look{hasNews: true}
+	backlog, committed := look{hasNews: true, wasCutOff: true}, look{hasNews: true}
 	// The looks are two seconds apart, and want is the one after which the last one's news came.
 	for name, c := range map[string]struct {
 		looks []look

@@ -52,7 +52,7 @@ func placeNow(ctx context.Context, o Options, left uint64) (place, error) {
 	if err != nil {
 		return place{}, err
 	}
-	p := place{Owner: log.owner, log: log, next: firstToStore(log.Applied), known: log.Written, chain: &chain{}}
+	p := place{Owner: log.owner, log: log, next: firstToStore(log.Applied), known: log.Committed, chain: &chain{}}
 	if p.Number = 1; len(histories) > 0 {
 		p.Number = histories[len(histories)-1].Number + 1
 	}

@@ -107,7 +107,7 @@ func (s *Status) Check(now time.Time, interval time.Duration) error {
 	case s.isBroken || s.figures.BaseAt.IsZero():
 		return errors.New("no base leads to the newest entries yet")
 	case now.Sub(s.figures.CurrentAt) > interval+patience:
-		return errors.New("the repository is behind: etcd is stopped or has no leader, or the destination is slow")
+		return errors.New("the repository is behind: etcd is stopped, cut off or without a leader, or the destination is slow")
 	}
 	return nil
 }
