@@ -134,6 +134,7 @@ func (a *app) revert(c *cobra.Command, view *session.View, query revert.Query, f
 		a.note("these programs look like controllers, so their objects are left alone: " + revert.ListTallies(reversal.Routine) + ". --field-manager takes their writes")
 	}
 	reversal.Set.Overwrites = f.overwrites
+	f.choice.KeepSealed(reversal.Concerns)
 	gaps := slices.Concat(sourceGaps(reversal), f.gaps(), shorten(reversal.Missing()))
 	if len(reversal.Set.Objects) == 0 {
 		return a.sayNothingToRevert(gaps)

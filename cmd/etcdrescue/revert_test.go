@@ -112,6 +112,7 @@ func TestRevertSaysWhatItsSourcesLack(t *testing.T) {
 	execute(t, "revert", bare, "--from-revision", from).exits(exitFound).says("no value from before the accident", "Name a backup")
 	execute(t, "revert", bare, "--from-revision", "2").exits(exitFound).says("begins before the sources show every change")
 	execute(t, "revert", k.Dir, "--from-revision", from, "-l", "app=web").exits(exitFound).says("Add --encryption-config")
+	execute(t, "revert", k.Dir, "--from-revision", from, "-l", "app!=db", "--resource", "deploy").exits(exitDone)
 	execute(t, "revert", k.Dir, "--from-revision", from, "-n", "none").exits(exitFailed).says("no change by a person")
 	execute(t, "revert", k.Dir, "--from-revision", "99999").exits(exitFailed).says("future revision")
 	execute(t, "revert", k.Dir, "--endpoints", "http://127.0.0.1:1").exits(exitFailed).says("say where the accident begins")

@@ -141,6 +141,8 @@ func (d *decider) decide(o *Object) Outcome {
 		return d.decideCreated(o, now, exists)
 	case o.Change == Changed && exists && now.UID == o.After.UID:
 		return d.decideChanged(o, now)
+	case o.Change == Changed && !isSame && o.IsControllersOwn():
+		return LeftToController
 	case o.Change == Changed && !d.Overwrites && !isSame:
 		return Conflict
 	case isSame && now.IsDying() && d.Replaces:

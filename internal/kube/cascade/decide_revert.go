@@ -88,7 +88,7 @@ func (d *decider) decideDisplaced(o *Object, now State) Outcome {
 		return o.Excluded
 	case d.isConflict(o, now):
 		return Conflict
-	case o.IsIncidental, o.resource == "ipaddresses":
+	case o.IsIncidental && !o.isSwept && !d.isAwaitedByVolume(o), o.resource == "ipaddresses":
 		return LeftToController
 	case d.hasLostItsVolume(o):
 		return Remade
@@ -102,7 +102,7 @@ func (d *decider) decideDisplaced(o *Object, now State) Outcome {
 	return d.harmOfRemoving(o, Displaced)
 }
 
-const versionInUse = "objects may be stored in a version that the old CRD lacks"
+const versionInUse = "objects may be stored in a version that the old CRD lacks. Move them to the old version, and take the new one out of status.storedVersions"
 
 func (d *decider) dropsStoredVersion(o *Object, present State) bool {
 	if !o.Path.IsCRD() {
@@ -112,6 +112,13 @@ func (d *decider) dropsStoredVersion(o *Object, present State) bool {
 	listed := gjson.GetBytes(old, "spec.versions.#.name").Array()
 	return slices.ContainsFunc(gjson.GetBytes(now, "status.storedVersions").Array(), func(stored gjson.Result) bool {
 		return !slices.ContainsFunc(listed, func(version gjson.Result) bool { return version.Str == stored.Str })
+	})
+}
+
+// isAwaitedByVolume reports whether o is a claim whose data is still there, and of no use to a new claim.
+func (d *decider) isAwaitedByVolume(o *Object) bool {
+	return slices.ContainsFunc(d.volumes, func(volume *Object) bool {
+		return d.claimOf(volume) == o && fateOf(volume, d.present) == ""
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/kube"
 	"github.com/etcdrescue/etcdrescue/internal/kube/intent"
 )
 
@@ -47,7 +48,45 @@ func (d *decider) isExpendable(key string, now State) bool {
 		return member.Excluded == "" && !d.isConflict(member, now)
 	}
 	p, _ := d.Reader.Prefixes.Parse([]byte(key))
-	return MakerOf(p, now.Version) == intent.Controller && (!d.ties.isClaim[key] || len(now.Owners) > 0)
+	return isControllersWork(p, now)
+}
+
+// isControllersWork reports whether a controller has made an object, and could make it again.
+func isControllersWork(p kube.Path, now State) bool {
+	isClaim := p.Group == nil && string(p.Resource) == claimResource
+	return MakerOf(p, now.Version) == intent.Controller && (!isClaim || len(now.Owners) > 0)
+}
+
+// takeContents adds to the Set what controllers have made in a namespace or CRD that is to go, and
+// returns its keys. It may be newer than the sources, and Kubernetes empties only a root that it deletes itself.
+func (s *Set) takeContents(present Present) (taken []string) {
+	surplus := map[clusterRoot]*Object{}
+	for _, o := range s.Objects {
+		if root, isRoot := rootAt(o.Path); isRoot && o.Change == Created {
+			surplus[clusterRoot{root, o.cluster}] = o
+		}
+	}
+	if len(surplus) == 0 {
+		return nil
+	}
+	for key, now := range present {
+		p, isObject := s.Reader.Prefixes.Parse([]byte(key))
+		if !isObject || s.Has(key) || !isControllersWork(p, now) {
+			continue
+		}
+		o := &Object{Key: key, Change: Created, IsIncidental: true, State: now, After: now, Newest: now}
+		o.locate(p)
+		for _, root := range containersOf(p) {
+			if container := surplus[clusterRoot{root, o.cluster}]; container != nil {
+				o.containers = append(o.containers, container)
+			}
+		}
+		if len(o.containers) > 0 {
+			s.members[o], taken = true, append(taken, key)
+		}
+	}
+	s.seal()
+	return taken
 }
 
 // ties are how the present objects hang together. The values are keys.
@@ -63,9 +102,11 @@ type ties struct {
 }
 
 // volumeErasedWith returns the volume that is erased with an object, or "". Where encryption
-// hides a claim's tie, it is any volume that may be.
+// hides a claim's tie, it is any volume that may be. A volume that it hides may be in use.
 func (t *ties) volumeErasedWith(key string, now State) string {
 	switch {
+	case now.volume != nil && now.isUnreadable():
+		return key
 	case !t.isClaim[key]:
 		return ""
 	case now.isUnreadable():
@@ -103,7 +144,7 @@ func (s *Set) tiesIn(present Present) *ties {
 		if now.volume != nil && now.isUnreadable() {
 			t.sealed = key
 		}
-		t.isClaim[key] = p.Group == nil && string(p.Resource) == "persistentvolumeclaims"
+		t.isClaim[key] = p.Group == nil && string(p.Resource) == claimResource
 		for _, container := range containersOf(p) {
 			if container.Name != "" {
 				root := clusterRoot{container, p.Cluster()}

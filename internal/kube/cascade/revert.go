@@ -32,14 +32,17 @@ const During = 1
 func (r Reader) Reverting(known, chosen []*Object, isExcluded func(*Object) bool) *Set {
 	s := r.newSet(known)
 	s.Replaces = true
+	s.noteSweeps(chosen)
+	candidates := slices.DeleteFunc(slices.Clone(known), func(o *Object) bool { return o.Change == Created || isExcluded(o) })
 	for _, o := range chosen {
+		s.addClaimsLostByScaling(o, candidates)
 		// A dependent whose owners were gone before would not stay.
 		isDoomed := o.IsIncidental && o.Change == Deleted && (len(s.owners(o)) == 0 || isWorkloadsOwn(o.resource))
 		if o.Change == Deleted && !isDoomed {
 			s.members[o] = true
 		}
 	}
-	s.addCascade(slices.DeleteFunc(slices.Clone(known), func(o *Object) bool { return o.Change == Created || isExcluded(o) }))
+	s.addCascade(candidates)
 	for o := range s.members {
 		if s.hasCause(o) {
 			o.IsIncidental, o.IsUnplaced = false, false
@@ -53,19 +56,31 @@ func (r Reader) Reverting(known, chosen []*Object, isExcluded func(*Object) bool
 			s.members[needed], needed.IsIncidental = true, false
 		}
 	}
-	isCreatedNamespace := func(o *Object) bool { return o.Change == Created && o.resource == "namespaces" && s.members[o] }
 	for _, o := range chosen {
 		if o.Change != Deleted && !o.IsIncidental {
 			s.members[o] = true
 		}
 	}
-	for _, o := range known {
-		// The garbage collector takes the others.
-		if o.Change == Created && o.IsIncidental && len(o.Owners) == 0 && slices.ContainsFunc(o.containers, isCreatedNamespace) {
-			s.members[o] = true
+	return s.seal()
+}
+
+// noteSweeps finds the objects that a person has probably deleted, although their owners are still
+// there: others of their resource and namespace went too, or the user has named them. An operator
+// may have made them again, but with another password, say.
+func (s *Set) noteSweeps(chosen []*Object) {
+	kindOf := func(o *Object) objectID { return objectID{o.cluster, o.resource, o.namespace, ""} }
+	swept := map[objectID]bool{}
+	for _, o := range chosen {
+		if o.Change == Deleted && !o.IsIncidental {
+			swept[kindOf(o)] = true
 		}
 	}
-	return s.seal()
+	lives := func(owner *Object) bool { return owner.WentAt == 0 }
+	for _, o := range chosen {
+		if o.Change == Deleted && (swept[kindOf(o)] || o.IsNamed) && !isWorkloadsOwn(o.resource) && slices.ContainsFunc(s.owners(o), lives) {
+			o.isSwept = true
+		}
+	}
 }
 
 // Undoing returns the set that takes back a revert. Each object's After is what that wrote.

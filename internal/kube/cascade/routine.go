@@ -43,7 +43,8 @@ func DeleterOf(p kube.Path, last *intent.Version) intent.Author {
 	switch {
 	case last == nil || last.IsOpaque:
 		isRoutine = isWorkloadsOwn(string(p.AppendResource(nil)))
-	case last.HasController, last.Expires:
+	case last.IsOfStatefulSet && string(p.Resource) == claimResource: // a StatefulSet deletes no claim itself
+	case last.HasController, last.HasExpired:
 		isRoutine = true
 	case last.Maker() == intent.Controller:
 		isRoutine = isTransient(p)

@@ -24,6 +24,8 @@ type Object struct {
 	Fields intent.Fields
 	// IsIncidental means that a controller may have deleted or created it as its routine.
 	IsIncidental bool
+	// IsNamed means that the user has asked for it by its name or its resource.
+	IsNamed bool
 	// IsUnplaced means that nothing shows whether it went during the accident, or before it.
 	IsUnplaced bool
 	// Last is the last state before it went, or the present one.
@@ -46,10 +48,17 @@ type Object struct {
 	containers []*Object
 	// isStandIn marks a namespace or CRD of which only the name is known.
 	isStandIn bool
+	// isSwept is set by noteSweeps.
+	isSwept bool
 }
 
 // Resource returns the resource with its group, or "" for a key that is not Kubernetes'.
 func (o *Object) Resource() string { return o.resource }
+
+func (o *Object) locate(p kube.Path) {
+	o.Path, o.isCustom = p, p.Group != nil
+	o.objectID = idBeside(p, string(p.AppendResource(nil)), string(p.Namespace), string(p.Name))
+}
 
 // Set is some objects to put back, among the others that existed with them.
 type Set struct {
@@ -88,8 +97,7 @@ func (r Reader) newSet(known []*Object) *Set {
 		if !isObject {
 			continue
 		}
-		o.Path, o.isCustom = p, p.Group != nil
-		o.objectID = idBeside(p, string(p.AppendResource(nil)), string(p.Namespace), string(p.Name))
+		o.locate(p)
 		s.byID[o.objectID] = o
 		if o.UID != "" {
 			s.byUID[o.UID] = o

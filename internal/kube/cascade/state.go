@@ -114,7 +114,7 @@ func (s *State) readTies(p kube.Path, value []byte) {
 	case "persistentvolumes":
 		fields := readTieFields(value, volumeFields)
 		claim := fields.Spec.ClaimRef
-		s.serves = idBeside(p, "persistentvolumeclaims", claim.Namespace, claim.Name)
+		s.serves = idBeside(p, claimResource, claim.Namespace, claim.Name)
 		s.volume = &volumeState{claim.UID, fields.Spec.PersistentVolumeReclaimPolicy, fields.Status.Phase}
 	}
 }

@@ -49,13 +49,9 @@ func (d *decider) erasedByScaling(o *Object, now State) string {
 	if !reverted.deletesClaims {
 		return ""
 	}
-	ties, folder := d.presentTies(), o.Path.Beside("persistentvolumeclaims/"+o.namespace+"/")
+	ties := d.presentTies()
 	for _, key := range slices.Sorted(maps.Keys(d.present)) {
-		// A claim's name is TEMPLATE-SET-ORDINAL.
-		dash := strings.LastIndexByte(key, '-')
-		ordinal, err := strconv.Atoi(key[dash+1:])
-		isItsClaim := err == nil && strings.HasPrefix(key, folder) && strings.HasSuffix(key[:dash+1], "-"+o.name+"-")
-		if !isItsClaim || ordinal < reverted.end || ordinal >= now.scaling.end {
+		if !o.hasClaim(key, reverted.end, now.scaling.end) {
 			continue
 		}
 		if volume := ties.volumeErasedWith(key, d.present[key]); volume != "" {
@@ -63,4 +59,28 @@ func (d *decider) erasedByScaling(o *Object, now State) string {
 		}
 	}
 	return ""
+}
+
+// hasClaim reports whether a key is that of a StatefulSet's claim, with an ordinal from first up to end.
+func (o *Object) hasClaim(key string, first, end int) bool {
+	// A claim's name is TEMPLATE-SET-ORDINAL.
+	dash := strings.LastIndexByte(key, '-')
+	if !strings.HasSuffix(key[:dash+1], "-"+o.name+"-") || !strings.HasPrefix(key, o.Path.Beside(claimResource+"/"+o.namespace+"/")) {
+		return false
+	}
+	ordinal, err := strconv.Atoi(key[dash+1:])
+	return err == nil && first <= ordinal && ordinal < end
+}
+
+// addClaimsLostByScaling adds those of the candidates that Kubernetes deletes after a change to a StatefulSet.
+func (s *Set) addClaimsLostByScaling(changed *Object, candidates []*Object) {
+	after := changed.After.scaling
+	if changed.Change != Changed || !after.deletesClaims {
+		return
+	}
+	for _, o := range candidates {
+		if changed.hasClaim(o.Key, after.end, changed.scaling.end) {
+			s.members[o], o.IsIncidental = true, false
+		}
+	}
 }

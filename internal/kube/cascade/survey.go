@@ -22,6 +22,7 @@ type Cluster interface {
 type Present map[string]State
 
 // Survey reads the Present. It keeps the values of the Set's own keys, and of the bitmaps.
+// The Set gains what would be left behind in a namespace or CRD that it removes.
 func (s *Set) Survey(c Cluster) (Present, error) {
 	present, ranges := Present{}, s.RangeKeys()
 	read := func(key, value []byte, revision int64) {
@@ -51,7 +52,7 @@ func (s *Set) Survey(c Cluster) (Present, error) {
 			return nil, err
 		}
 	}
-	return present, nil
+	return present, c.Get(s.takeContents(present), read)
 }
 
 // surroundings returns the prefixes to search for other objects that matter, and which do.
@@ -69,6 +70,8 @@ func (s *Set) surroundings(present Present) map[string]func(kube.Path) bool {
 		}
 		now, exists := present[o.Key]
 		mayGo := exists && s.Replaces && (o.Change == Created || !now.IsSameObject(o.State) || o.mayDeleteClaims(now))
+		_, isRoot := rootAt(o.Path)
+		mayGo = mayGo || isRoot && o.Change == Created // an interrupted run may have left its contents
 		if !mayGo || o.resource == "" {
 			continue
 		}
@@ -79,7 +82,7 @@ func (s *Set) surroundings(present Present) map[string]func(kube.Path) bool {
 		case o.Path.IsCRD():
 			mayOwnAnywhere = true
 		default:
-			resources["persistentvolumeclaims"] = true
+			resources[claimResource] = true
 			mayOwnAnywhere = mayOwnAnywhere || o.isCustom
 		}
 	}

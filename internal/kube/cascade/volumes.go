@@ -12,6 +12,8 @@ const (
 	recyclePolicy = "Recycle"
 )
 
+const claimResource = "persistentvolumeclaims"
+
 // VolumeFate is what the deletion of a claim has done to its volume.
 type VolumeFate string
 

@@ -4,6 +4,7 @@ package choice
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -77,3 +78,8 @@ func (c *Choice) hasRelease(release string) bool {
 
 // Sealed counts the keys that Fits has left out because their values are encrypted.
 func (c *Choice) Sealed() int { return len(c.sealed) }
+
+// KeepSealed forgets those of them that could not have changed the answer.
+func (c *Choice) KeepSealed(matters func(key string) bool) {
+	maps.DeleteFunc(c.sealed, func(key string, _ bool) bool { return !matters(key) })
+}

@@ -38,6 +38,7 @@ var (
 	generation    = Field{Section: metadata, Name: "generation"}
 	managedFields = Field{Section: metadata, Name: "managedFields"}
 	owners        = Field{Section: metadata, Name: "ownerReferences"}
+	finalizers    = Field{Section: metadata, Name: "finalizers"}
 	nodeName      = Field{Section: spec, Name: "nodeName"}
 )
 
@@ -49,7 +50,8 @@ const (
 )
 
 var metadataNames = [...]string{
-	3: "namespace", 5: "uid", 7: generation.Name, 9: "deletionTimestamp", 11: labels, 12: annotations, 13: owners.Name, 17: managedFields.Name,
+	3: "namespace", 5: "uid", 7: generation.Name, 9: "deletionTimestamp", 11: labels, 12: annotations, 13: owners.Name,
+	14: finalizers.Name, 17: managedFields.Name,
 }
 
 // hasStatus reports whether a kind's second and third protobuf fields are its spec and its status.

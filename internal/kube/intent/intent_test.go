@@ -8,6 +8,7 @@ import (
 	"github.com/fxamacker/cbor/v2"
 	"google.golang.org/protobuf/encoding/protowire"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -29,7 +30,11 @@ func deployment(t *testing.T, edits ...func(*appsv1.Deployment)) []byte {
 	if err != nil {
 		t.Fatal(err)
 	}
-	envelope, err := (&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, Raw: append(raw, laterField...)}).Marshal()
+	return stored(t, "apps/v1", "Deployment", append(raw, laterField...))
+}
+
+func stored(t *testing.T, apiVersion, kind string, raw []byte) []byte {
+	envelope, err := (&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: apiVersion, Kind: kind}, Raw: raw}).Marshal()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,6 +92,17 @@ func TestWhoWrote(t *testing.T) {
 	}
 }
 
+func TestTwoManagersInOneSecondAreToldApart(t *testing.T) {
+	create, annotate := stamp("kubectl-create", "", 200), stamp("kubectl-annotate", "", 200)
+	both := Of(deployment(t, annotate, create)) // the API server sorts a tie by name
+	if got := both.ManagerAfter(Of(deployment(t, create)), Person); got != "kubectl-annotate" {
+		t.Errorf("after the creation comes %s", got)
+	}
+	if got := both.ManagerAfter(Of(deployment(t, annotate)), Person); got != "kubectl-create" {
+		t.Errorf("after the annotation comes %s", got)
+	}
+}
+
 func TestPutBackGivesTheBytesThatTheAPIServerWould(t *testing.T) {
 	old, bad := deployment(t), deployment(t, pause, label, stamp("kubectl-edit", "", 200))
 	now := deployment(t, pause, label, scale, progress, stamp("kubectl-edit", "", 200))
@@ -100,6 +116,45 @@ func TestPutBackGivesTheBytesThatTheAPIServerWould(t *testing.T) {
 	}
 	if got := PutBack(deployment(t, label), old, nil); !bytes.Equal(got, old) {
 		t.Error("a label has raised the generation")
+	}
+}
+
+func TestFinalizersGoBackOnlyWithTheWriteThatChangedThem(t *testing.T) {
+	guard := func(d *appsv1.Deployment) { d.Finalizers = []string{"example.com/guard"} }
+	guarded, replaced := deployment(t, guard), deployment(t, label)
+	if got := PutBack(replaced, guarded, Changed(guarded, replaced)); !bytes.Equal(got, guarded) {
+		t.Errorf("a dropped finalizer is not back: %q", got)
+	}
+	for _, fields := range []Fields{nil, Changed(deployment(t), replaced)} {
+		if got := PutBack(deployment(t, label, guard), deployment(t), fields); !bytes.Equal(got, guarded) {
+			t.Errorf("a controller's later finalizer is lost: %q", got)
+		}
+	}
+}
+
+func TestAJobExpiresOnlyAfterItsTimeToLive(t *testing.T) {
+	for name, c := range map[string]struct {
+		condition           batchv1.JobConditionType
+		marked              int64
+		expires, hasExpired bool
+	}{
+		"suspended":         {batchv1.JobSuspended, 2000, false, false},
+		"finished":          {batchv1.JobComplete, 0, true, false},
+		"deleted early":     {batchv1.JobComplete, 1100, true, false},
+		"deleted when over": {batchv1.JobFailed, 1600, true, true},
+	} {
+		job := batchv1.Job{Spec: batchv1.JobSpec{TTLSecondsAfterFinished: new(int32(600))}}
+		job.Status.Conditions = []batchv1.JobCondition{{Type: c.condition, Status: "True", LastTransitionTime: metav1.Unix(1000, 0)}}
+		if c.marked != 0 {
+			job.DeletionTimestamp = new(metav1.Unix(c.marked, 0))
+		}
+		raw, err := job.Marshal()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if v := Of(stored(t, "batch/v1", "Job", raw)); v.Expires != c.expires || v.HasExpired != c.hasExpired {
+			t.Errorf("%s: expires %t, has expired %t", name, v.Expires, v.HasExpired)
+		}
 	}
 }
 

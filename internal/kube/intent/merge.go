@@ -35,8 +35,8 @@ func (o object) version() string {
 	return o.json.Get("apiVersion").Str
 }
 
-// Changed returns the fields of people that differ between two values. It returns nil
-// if the two cannot be compared field by field.
+// Changed returns the fields that a person's write has changed. Those include the finalizers, which
+// are otherwise the controllers'. It returns nil if the values cannot be compared field by field.
 func Changed(before, after []byte) Fields {
 	a, isA := open(before)
 	b, isB := open(after)
@@ -50,12 +50,47 @@ func differences(a, b parts) Fields {
 	changed := Fields{}
 	for _, side := range []parts{a, b} {
 		for f := range side {
-			if f.isIntent() && !bytes.Equal(a[f], b[f]) {
+			if (f.isIntent() || f == finalizers) && !bytes.Equal(a[f], b[f]) {
 				changed[f] = true
 			}
 		}
 	}
 	return changed
+}
+
+// LosesField reports whether a custom resource lacks a field, at any depth, that people had written in it before.
+func LosesField(before, after []byte) bool {
+	a, isA := open(before)
+	b, isB := open(after)
+	if !isA || !isB || a.isProtobuf() || a.version() != b.version() {
+		return false
+	}
+	had, has := a.parts(), b.parts()
+	for f := range differences(had, has) {
+		if f.Section != metadata && lacksPart(gjson.ParseBytes(had[f]), gjson.ParseBytes(has[f])) {
+			return true
+		}
+	}
+	return false
+}
+
+// lacksPart compares lists only if they are equally long, since a schema removes no item.
+func lacksPart(before, after gjson.Result) bool {
+	switch {
+	case !after.Exists():
+		return before.Exists()
+	case before.IsObject():
+		members := after.Map()
+		for name, member := range before.ForEach {
+			if lacksPart(member, members[name.Str]) {
+				return true
+			}
+		}
+	case before.IsArray():
+		had, has := before.Array(), after.Array()
+		return len(had) == len(has) && !slices.EqualFunc(had, has, func(a, b gjson.Result) bool { return !lacksPart(a, b) })
+	}
+	return false
 }
 
 // PutBack returns the present value with some fields as they are in an old one, or with nil
@@ -72,7 +107,7 @@ func PutBack(now, old []byte, fields Fields) []byte {
 	}
 	merged, oldParts := present.parts(), earlier.parts()
 	differing := differences(merged, oldParts)
-	maps.DeleteFunc(differing, func(f Field, _ bool) bool { return fields != nil && !fields[f] })
+	maps.DeleteFunc(differing, func(f Field, _ bool) bool { return !fields[f] && (fields != nil || !f.isIntent()) })
 	if len(differing) == 0 {
 		return now
 	}

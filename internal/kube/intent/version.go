@@ -35,11 +35,15 @@ type Version struct {
 	// IsOpaque means that the value is no readable object. Then all of it is intent.
 	IsOpaque bool
 	IsDying  bool
-	// HasController means that an owner controls it. Expires marks an idle Job that has a time to live.
-	HasController, Expires bool
+	// HasController means that an owner controls it, and IsOfStatefulSet that this is one.
+	HasController, IsOfStatefulSet bool
+	// Expires marks a finished Job that has a time to live, and HasExpired one that was marked for deletion after it.
+	Expires, HasExpired bool
 
 	// controllerManager is the same as Manager, for a Controller.
 	controllerManager string
+	// tiedManager is another of a Person, whose entry has the same second as that of Manager.
+	tiedManager string
 	// isStatusWriter means that Manager also writes the status, as an operator does.
 	isStatusWriter                  bool
 	isScaledByPerson, isAutoscaled  bool
@@ -64,7 +68,9 @@ func Of(value []byte) (v Version) {
 		case f == managedFields:
 			entries = o.entries(raw)
 		case f == owners:
-			v.HasController = o.hasController(raw)
+			var kind string
+			kind, v.HasController = o.controllerKind(raw)
+			v.IsOfStatefulSet = kind == "StatefulSet"
 		case f.Section == metadata && f.Name == "deletionTimestamp":
 			v.IsDying = string(raw) != "null"
 		case f.Section == metadata:
@@ -85,7 +91,7 @@ func Of(value []byte) (v Version) {
 		}
 	})
 	v.Release, v.IsReleaseBusy = helm.release()
-	v.Expires = o.expires()
+	v.Expires, v.HasExpired = o.expiry()
 	v.add(entries)
 	return v
 }
@@ -109,6 +115,10 @@ func (v *Version) add(entries []entry) {
 			v.ofPeople += e.sum
 			v.isScaledByPerson = v.isScaledByPerson || isScale
 			if e.at >= v.personAt {
+				v.tiedManager = ""
+				if e.at == v.personAt {
+					v.tiedManager = unique.Make(v.Manager).Value()
+				}
 				v.Manager, v.personAt = e.manager, e.at
 			}
 		}
@@ -120,29 +130,46 @@ func (v *Version) add(entries []entry) {
 	})
 }
 
-func (o object) hasController(owners []byte) bool {
+func (o object) controllerKind(owners []byte) (kind string, hasController bool) {
 	if !o.isProtobuf() {
-		return gjson.GetBytes(owners, "#(controller==true)").Exists()
+		owner := gjson.GetBytes(owners, "#(controller==true)")
+		return owner.Get("kind").Str, owner.Exists()
 	}
-	const controller = 6
+	const ownerKind, controller = 1, 6
 	for c := wire.Fields(owners); c.Next(); {
 		if wire.Number(c.Bytes, controller) != 0 {
-			return true
+			return string(wire.Find(c.Bytes, ownerKind)), true
 		}
 	}
-	return false
+	return "", false
 }
 
-func (o object) expires() bool {
-	const timeToLive, active = 8, 4
+// expiry follows Kubernetes' TTL controller. That deletes in the foreground, so it always leaves a mark first.
+func (o object) expiry() (expires, hasExpired bool) {
+	const timeToLive, deletionTimestamp, conditions, seconds = 8, 9, 1, 1
+	const conditionType, conditionStatus, transitionTime = 1, 2, 4
+	const clockSkew = 5 // seconds between the controller and the API server
 	if string(o.protobuf.Kind) != "Job" {
-		return false
+		return false, false
 	}
-	hasTimeToLive := false
+	var lifetime, finished uint64
+	hasLifetime, hasFinished := false, false
 	for c := wire.Fields(wire.Find(o.protobuf.Object, objectSpec)); c.Next(); {
-		hasTimeToLive = hasTimeToLive || c.Num == timeToLive
+		if c.Num == timeToLive {
+			lifetime, hasLifetime = c.Int, true
+		}
 	}
-	return hasTimeToLive && wire.Number(wire.Find(o.protobuf.Object, objectStatus), active) == 0
+	for c := wire.Fields(wire.Find(o.protobuf.Object, objectStatus)); c.Next(); {
+		if c.Num != conditions || string(wire.Find(c.Bytes, conditionStatus)) != "True" {
+			continue
+		}
+		if name := string(wire.Find(c.Bytes, conditionType)); name == "Complete" || name == "Failed" {
+			finished, hasFinished = wire.Number(wire.Find(c.Bytes, transitionTime), seconds), true
+		}
+	}
+	marked := wire.Number(wire.Find(o.protobuf.Object, objectMetadata, deletionTimestamp), seconds)
+	expires = hasLifetime && hasFinished
+	return expires, expires && marked+clockSkew >= finished+lifetime
 }
 
 // helmMarks are the annotations that Helm gives an object, and the labels of its own records.
@@ -215,10 +242,14 @@ func (v Version) AuthorAfter(earlier Version) Author {
 	return Person
 }
 
-// ManagerOf returns the field manager of an author's newest write.
-func (v Version) ManagerOf(author Author) string {
-	if author == Controller && v.controllerAt >= v.personAt {
+// ManagerAfter returns the field manager with which an author turned an earlier version into this one.
+// The earlier one may be zero. Entries have whole seconds, so of two that tie, the new one counts.
+func (v Version) ManagerAfter(earlier Version, author Author) string {
+	switch {
+	case author == Controller && v.controllerAt >= v.personAt:
 		return v.controllerManager
+	case v.tiedManager != "" && v.Manager == earlier.Manager && v.personAt == earlier.personAt && v.tiedManager != earlier.tiedManager:
+		return v.tiedManager
 	}
 	return v.Manager
 }

@@ -101,7 +101,11 @@ func (w *witness) writing(path kube.Path, last *sighting, now sighting, isNew bo
 	default:
 		a.author = now.AuthorAfter(last.Version)
 	}
-	a.manager = now.ManagerOf(a.author)
+	var earlier intent.Version
+	if last != nil {
+		earlier = last.Version
+	}
+	a.manager = now.ManagerAfter(earlier, a.author)
 	return a
 }
 

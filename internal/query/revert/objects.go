@@ -39,12 +39,15 @@ func (s selector) storyOf(ctx context.Context, name keys.Name) (story, error) {
 	p := s.period
 	t := story{name: name, changes: p.changes[name]}
 	t.start = countUpTo(t.changes, p.first-1)
-	t.end = max(t.start, countUpTo(t.changes, p.last))
+	t.end = max(t.start, countUpTo(t.changes, max(p.last, p.prunedUntil[name])))
 	if p.holds(t.changes[0]) {
 		t.start = 0
 	}
 	for t.start > 0 && t.start < t.end && t.changes[t.start-1].isReleaseBusy {
 		t.start--
+	}
+	if err := s.passOverCreation(ctx, &t); err != nil {
+		return t, err
 	}
 	if len(s.releaseEnds) == 0 || t.end == len(t.changes) {
 		return t, nil
@@ -56,6 +59,27 @@ func (s selector) storyOf(ctx context.Context, name keys.Name) (story, error) {
 	state, err := p.stateOf(ctx, nearest.asKey(name))
 	t.end = max(t.end, countUpTo(t.changes, s.releaseEnds[state.Version.Release]))
 	return t, err
+}
+
+// passOverCreation begins a story at the accident's first write, if somebody else has made the object.
+// A Node that joins in the window and gets a wrong label must lose only that label.
+func (s selector) passOverCreation(ctx context.Context, t *story) error {
+	p := s.period
+	first := slices.IndexFunc(t.during(), p.isAccident)
+	if first <= 0 || t.existed() || slices.ContainsFunc(t.during(), func(c change) bool { return c.ends }) {
+		return nil
+	}
+	// What a controller makes for an owner, or in a new namespace, may itself follow from the accident.
+	creation := t.changes[t.start]
+	state, err := p.stateOf(ctx, creation.asKey(t.name))
+	path, _ := p.objects.Prefixes.Parse([]byte(t.name))
+	isInNewNamespace := path.Namespace != nil && slices.ContainsFunc(p.changes[keys.Name(path.Beside("namespaces/"+path.Home()))], func(c change) bool {
+		return c.begins && p.holds(c) && p.isAccident(c)
+	})
+	if creation.author == intent.Person || len(state.Owners) == 0 && !isInNewNamespace {
+		t.start += first
+	}
+	return err
 }
 
 // objectOf returns a key as it was where the window starts, or if it was created, where that
@@ -84,6 +108,7 @@ func (s selector) objectOf(ctx context.Context, name keys.Name) (o *cascade.Obje
 	}
 	s.byName[o.Key] = &k
 	_, isChosen = p.isChosen(name)
+	o.IsNamed = isChosen && p.namesObjects()
 	isAccident := slices.ContainsFunc(t.during(), p.isAccident)
 	remains := t.end > t.start && !t.changes[t.end-1].isDeletion() && !o.After.IsDying()
 	switch {
@@ -168,7 +193,8 @@ func (s selector) complete(ctx context.Context, o *cascade.Object) error {
 		s.managers[manager] = true
 	}
 	isLeased := func(c change) bool { return c.lease != 0 || c.op == keys.LeaseEnd }
-	if k.Lease != 0 || slices.ContainsFunc(t.during(), isLeased) {
+	// A key that was meant to last still is, if the accident gave it a lease.
+	if k.Lease != 0 || k.Origin == "" && slices.ContainsFunc(t.during(), isLeased) {
 		o.Excluded = cascade.HadLease
 	}
 	if o.IsUnplaced && !s.period.KeepsUnknown && o.Excluded == "" && !o.IsIncidental {

@@ -69,6 +69,8 @@ type period struct {
 	// isBeyondReach means that the window begins before the reach.
 	isBeyondReach bool
 	notes         []string
+	// prunedUntil is set by blamePrunings.
+	prunedUntil map[keys.Name]int64
 	// timeline is read on demand, and is nil if the data has no clock.
 	timeline *clock.Timeline
 }
@@ -175,6 +177,9 @@ func (p *period) isChosen(name keys.Name) (path kube.Path, isChosen bool) {
 	}
 	return path, isObject && p.Objects.SelectsOrHolds(path) || !isObject && !p.Objects.Narrows()
 }
+
+// namesObjects reports whether the query asks for some names or resources, and not just for a place.
+func (p *period) namesObjects() bool { return len(p.Objects.Names)+len(p.Objects.Resources) > 0 }
 
 // isAccident reports whether a change is of the kind that the query looks for.
 func (p *period) isAccident(c change) bool {

@@ -59,7 +59,9 @@ func NewReport(set *cascade.Set, present cascade.Present, outcomes cascade.Outco
 func (r *Reversal) Report(present cascade.Present, outcomes cascade.Outcomes) *Report {
 	report := NewReport(r.Set, present, outcomes)
 	for i, o := range r.Set.Objects {
-		report.Objects[i].Origin, report.Objects[i].Certainty = r.Key(o.Key).Origin, r.Key(o.Key).Certainty
+		if k := r.Key(o.Key); k != nil {
+			report.Objects[i].Origin, report.Objects[i].Certainty = k.Origin, k.Certainty
+		}
 	}
 	return report
 }

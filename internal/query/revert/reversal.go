@@ -44,6 +44,9 @@ func FindReversal(ctx context.Context, view *session.View, q Query) (*Reversal, 
 	r := &Reversal{Values: Values{p.past, map[string]*Key{}}, Notes: p.notes, Reach: p.datedReach(), IsBeyondReach: p.isBeyondReach, period: p}
 	r.HidesKeys = p.hidesKeys()
 	p.beginAtFirstWrite()
+	if err := p.blamePrunings(ctx); err != nil {
+		return nil, err
+	}
 	s := selector{Reversal: r, period: p, managers: map[string]bool{}}
 	if s.releaseEnds, err = p.releaseEnds(ctx); err != nil {
 		return nil, err
@@ -69,6 +72,12 @@ func FindReversal(ctx context.Context, view *session.View, q Query) (*Reversal, 
 	}
 	r.Routine, r.Managers = p.countRoutine(r.Set), slices.Sorted(maps.Keys(s.managers))
 	return r, nil
+}
+
+// Concerns reports whether the query names a key, and the window has changed it.
+func (r *Reversal) Concerns(key string) bool {
+	_, isChosen := r.period.isChosen(keys.Name(key))
+	return isChosen && slices.ContainsFunc(r.period.changes[keys.Name(key)], r.period.holds)
 }
 
 // beginAtFirstWrite moves a start that was given as a time up to the first write that may be
@@ -101,14 +110,14 @@ func (p *period) candidates() (names []keys.Name) {
 		path, isChosen := p.isChosen(name)
 		for _, c := range changes {
 			isTouched[name] = isTouched[name] || c.ends && (c.at >= p.first || p.holds(c))
-			if isChosen && p.holds(c) && p.isAccident(c) {
+			if isChosen && p.holds(c) && (p.isAccident(c) || c.ends && p.namesObjects()) {
 				isTouched[name], homes[path.Home()] = true, true
 			}
 		}
 	}
 	for name := range p.changes {
 		path, isObject := p.objects.Prefixes.Parse([]byte(name))
-		if isTouched[name] || isObject && (path.Namespace == nil || homes[string(path.Namespace)]) {
+		if isTouched[name] || p.prunedUntil[name] != 0 || isObject && (path.Namespace == nil || homes[string(path.Namespace)]) {
 			names = append(names, name)
 		}
 	}

@@ -1,0 +1,184 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdrescue/etcdrescue/cluster"
+	"github.com/etcdrescue/etcdrescue/fixtures"
+)
+
+const controllerManager = "kube-controller-manager"
+
+func controlledBy(kind, uid string) string {
+	return fmt.Sprintf(`,"ownerReferences":[{"kind":%q,"uid":%q,"controller":true}]`, kind, uid)
+}
+
+func TestRevertBringsBackTheClaimsThatControllersMadeAgain(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const claims = "persistentvolumeclaims/shop/"
+	claim := func(name, uid, more string) { s.put(claims+name, object(uid, controllerManager, 1, more, "")) }
+	scale := func(replicas int) {
+		s.put("statefulsets/shop/db", object("db", "kubectl", 5-replicas, "",
+			fmt.Sprintf(`,"spec":{"replicas":%d,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Delete"}}`, replicas)))
+	}
+	s.create("namespaces/shop", "shop")
+	s.create("statefulsets/shop/cache", "cache")
+	s.create("example.com/clusters/shop/pg", "pg")
+	scale(2)
+	owners := map[string]string{"data-db-0": "", "data-db-1": "", "data-cache-0": controlledBy("StatefulSet", "cache"), "pg-1": controlledBy("Cluster", "pg")}
+	for name, owner := range owners {
+		claim(name, name, owner)
+		s.put("persistentvolumes/"+name, object("disk-"+name, "csi-provisioner", 1, "", fmt.Sprintf(
+			`,"spec":{"claimRef":{"namespace":"shop","name":%q,"uid":%q},"persistentVolumeReclaimPolicy":"Retain"}`, name, name)))
+	}
+	remake := func(name string) {
+		s.remove(claims + name)
+		claim(name, "new-"+name, owners[name])
+	}
+	ofSet := during(s.Server, func() { remake("data-cache-0") })
+	scaled := during(s.Server, func() {
+		remake("pg-1")
+		scale(1)
+	})
+	claim("data-db-1", "data-db-1", controlledBy("Pod", "db-1"))
+	s.remove(claims + "data-db-1")
+
+	expectOutcomes(writeTo(t, s.Server, ofSet...).exits(exitDone), map[string]string{claims + "data-cache-0": "replaced"})
+	expectOutcomes(writeTo(t, s.Server, scaled...).exits(exitDone),
+		map[string]string{"statefulsets/shop/db": "changed-back", claims + "data-db-1": "put", claims + "pg-1": "replaced"})
+}
+
+func TestRevertReplacesAnOperatorsSecretOnlyIfAPersonDeletedIt(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const password, own, settings = "secrets/shop/password", "secrets/shop/own", "configmaps/shop/settings"
+	generate := func(uid string) { s.put(password, object(uid, "operator", 1, controlledBy("Cluster", "pg"), "")) }
+	for _, key := range []string{"namespaces/shop", own, settings} {
+		s.create(key, key)
+	}
+	s.create("example.com/clusters/shop/pg", "pg")
+	generate("first")
+	preview := func(uid string, others ...string) []string {
+		return append([]string{"revert"}, during(s.Server, func() {
+			s.remove(append(others, password)...)
+			generate(uid)
+		})...)
+	}
+	expectOutcomes(execute(t, preview("second", own)...).exits(exitDone), map[string]string{own: "absent", password: "displaced"})
+	expectOutcomes(execute(t, preview("third", settings)...).exits(exitDone), map[string]string{settings: "absent", password: "left-to-controller"})
+	alone := preview("fourth")
+	execute(t, alone...).exits(exitFailed).says("no change by a person")
+	expectOutcomes(execute(t, append(alone, "--name", "secrets/password")...).exits(exitDone), map[string]string{password: "displaced"})
+}
+
+func TestRevertOfANewNamespaceLeavesNothingInIt(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const authority, pod, labeled = "configmaps/new/kube-root-ca.crt", "pods/new/web", "pods/shop/web"
+	s.create("namespaces/shop", "shop")
+	s.put(labeled, object("labeled", controllerManager, 1, controlledBy("ReplicaSet", "old"), ""))
+	args := during(s.Server, func() {
+		s.create("namespaces/new", "new")
+		s.create("replicasets/new/web", "web")
+		s.put(labeled, object("labeled", "kubectl-label", 2, controlledBy("ReplicaSet", "old")+`,"labels":{"a":"b"}`, ""))
+	})
+	args[0] = s.Backup() // it knows nothing of what follows
+	s.put(authority, object("authority", controllerManager, 3, "", ""))
+	s.put(pod, object("pod", controllerManager, 3, controlledBy("ReplicaSet", "web"), ""))
+	s.remove(labeled)
+	was := valuesAt(s.Server, s.root, 0)
+
+	done := writeTo(t, s.Server, args...).exits(exitDone)
+	expectOutcomes(done, map[string]string{
+		"namespaces/new": "withdrawn", "replicasets/new/web": "withdrawn", authority: "withdrawn", pod: "withdrawn", labeled: "left-to-controller",
+	})
+	writeTo(t, s.Server, "--undo", decodeJSON[revertReport](done).UndoFile).exits(exitDone)
+	if got := valuesAt(s.Server, s.root, 0); !maps.Equal(got, was) {
+		t.Errorf("after the undo, there are %d keys and not the %d from before", len(got), len(was))
+	}
+
+	s.remove("namespaces/new") // as a run that was killed leaves it
+	writeTo(t, s.Server, args...).exits(exitDone)
+	if got := valuesAt(s.Server, s.root, 0); len(got) != 1 {
+		t.Errorf("more than the old namespace is left: %v", got)
+	}
+}
+
+func TestRevertOfACRDBringsBackTheFieldsThatItsSchemaPruned(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const crd, widgets = "apiextensions.k8s.io/customresourcedefinitions/widgets.example.com", "example.com/widgets/shop/"
+	const whole, pruned = `{"parts":[{"color":"red","size":1}]}`, `{"parts":[{"size":1}]}`
+	writeStatus := func(name, spec string, minute int) {
+		entry := fmt.Sprintf(`[{"manager":"operator","subresource":"status","time":"2026-03-01T14:%02d:00Z"},{`, minute)
+		s.put(widgets+name, strings.Replace(object(name, "kubectl", 1, "", `,"spec":`+spec), `[{`, entry, 1))
+	}
+	s.create("namespaces/shop", "shop")
+	s.put(crd, object("crd", "kubectl", 1, "", `,"spec":{"schema":"new"}`))
+	for _, name := range []string{"during", "after", "unharmed", "edited"} {
+		writeStatus(name, whole, 2)
+	}
+	args := during(s.Server, func() {
+		s.put(crd, object("crd", "kubectl", 3, "", `,"spec":{"schema":"old"}`))
+		writeStatus("during", pruned, 3)
+	})
+	writeStatus("after", pruned, 4)
+	writeStatus("unharmed", `{"parts":[{"color":"red","size":2}]}`, 4)
+	s.put(widgets+"edited", object("edited", "kubectl-edit", 4, "", `,"spec":`+pruned))
+
+	for _, outcome := range []string{"changed-back", "exists"} {
+		expectOutcomes(writeTo(t, s.Server, args...).exits(exitDone), map[string]string{crd: outcome, widgets + "during": outcome, widgets + "after": outcome})
+	}
+	if got := valuesAt(s.Server, s.root, 0)[s.root+widgets+"after"]; !strings.Contains(got, whole) {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestRevertDeletesNothingThatTheAccidentOnlyChanged(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const node, settings, authority = "minions/joined", "configmaps/shop/settings", "configmaps/new/kube-root-ca.crt"
+	s.create("namespaces/shop", "shop")
+	args := append([]string{"revert"}, during(s.Server, func() {
+		s.put("namespaces/new", object("new", "kubectl-create", 1, "", ""))
+		for key, maker := range map[string]string{node: "kubelet", settings: "kubectl-create", authority: controllerManager} {
+			s.put(key, object(key, maker, 1, "", ""))
+			s.put(key, object(key, "kubectl-label", 2, `,"labels":{"a":"b"}`, ""))
+		}
+	})...)
+	expectOutcomes(execute(t, args...).exits(exitDone),
+		map[string]string{node: "altered", settings: "surplus", authority: "surplus", "namespaces/new": "surplus"})
+	expectOutcomes(execute(t, append(args, "--field-manager", "kubectl-label")...).exits(exitDone),
+		map[string]string{node: "altered", settings: "altered", authority: "altered"})
+}
+
+func TestRevertDeletesNoVolumeThatItCannotRead(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	s.create("namespaces/shop", "shop")
+	args := during(s.Server, func() { s.put("persistentvolumes/disk", "k8s:enc:aescbc:v1:key1:sealed") })
+	expectOutcomes(writeTo(t, s.Server, args...).exits(exitFound), map[string]string{"persistentvolumes/disk": "volume-at-risk"})
+}
+
+func TestRevertBringsBackAKeyThatTheAccidentGaveALease(t *testing.T) {
+	t.Parallel()
+	s := fixtures.Start(t, cluster.V36)
+	s.Put("/app/config", "good")
+	lease, err := s.Client().Grant(t.Context(), 3600)
+	fixtures.Check(t, err)
+	args := during(s, func() {
+		s.Do(clientv3.OpPut("/app/config", "bad", clientv3.WithLease(lease.ID)))
+		_, err = s.Client().Revoke(t.Context(), lease.ID)
+		fixtures.Check(t, err)
+	})
+	writeTo(t, s, append(args, "/app/", "--prefix")...).exits(exitDone)
+	if got := valuesAt(s, "/", 0); got["/app/config"] != "good" {
+		t.Errorf("got %v", got)
+	}
+}
