@@ -138,7 +138,8 @@ func (v *View) EntryAt(ctx context.Context, when time.Time) (*Moment, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.IsSure = !changes && v.Log.Covers(m.Index, m.Unwatched)
+	// Entries that are known to be lost count even if they are from the last second.
+	m.IsSure = !changes && v.Log.Covers(m.Index, max(m.Unwatched, min(m.Latest, v.LastKnownIndex)))
 	if m.Latest+1 != 0 {
 		m.Next = times.Of(m.Latest + 1).After.Time()
 	}

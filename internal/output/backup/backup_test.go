@@ -401,6 +401,23 @@ func TestATimeThatTheClockShowedTwiceNeedsConsent(t *testing.T) {
 	expectRevision(t, 4, twice, folder)
 }
 
+func TestALostChunkOfTheLastSecondNeedsConsent(t *testing.T) {
+	t.Parallel()
+	c, folder := forge.New(t, cluster.V36, 1), t.TempDir()
+	c.Put("/a", "")
+	pass(t, c.Dir(forge.Files{}), folder, nil)
+	start := repo.TimeOf(time.Now())
+	for _, seen := range []repo.Time{start + 1000, start + 1200, start + 5000} {
+		index := c.Put("/a", "")
+		store(t, folder, c.Dir(forge.Files{}), index-1, seen)
+	}
+	fixtures.Remove(t, files(t, folder, "*/*/*/*.log")[1])
+	config := etcdrecover.Config{Options: etcdrecover.Options{ToTime: (start + 1500).Time()}}
+	if _, err := plan(t, config, folder); !errors.As(err, new(*etcdrecover.LossError)) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAMemberThatIsNewToItGoesOnWhereAnotherStopped(t *testing.T) {
 	t.Parallel()
 	c, folder := forge.New(t, cluster.V36, 3), t.TempDir()
