@@ -53,8 +53,8 @@ type Options struct {
 	TmpDir string
 	Log    *slog.Logger
 	Status *Status
-	// LeastLog, if set, replaces how much log there must be before it calls for a new base.
-	LeastLog int64
+	// MostLog, if set, replaces how many bytes of log may follow a base.
+	MostLog int64
 }
 
 // Run copies until the context ends, or without Follow, until all that is new is stored.

@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// everyPass makes any chunk outweigh a small base.
+// everyPass makes any chunk call for a base.
 const everyPass = 1
 
 func optionsFor(t *testing.T, dir, folder string) backup.Options {
@@ -64,9 +64,9 @@ func pass(t *testing.T, dir, folder string, change func(*backup.Options)) {
 	check(t, backup.Run(t.Context(), o))
 }
 
-func withBase(o *backup.Options) { o.LeastLog = everyPass }
+func withBase(o *backup.Options) { o.MostLog = everyPass }
 
-func expiresAll(o *backup.Options) { o.LeastLog, o.Retain = everyPass, time.Nanosecond }
+func expiresAll(o *backup.Options) { o.MostLog, o.Retain = everyPass, time.Nanosecond }
 
 func plan(t *testing.T, config etcdrecover.Config, sources ...string) (*etcdrecover.Plan, error) {
 	e, err := etcdrecover.Collect(t.Context(), sources, config)

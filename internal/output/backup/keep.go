@@ -15,6 +15,9 @@ import (
 
 const (
 	longestChain = 24 * time.Hour
+	// logPerBase is how many times its own size of log calls for the next base. At 1, the bases
+	// would take half of the CPU time and of the room.
+	logPerBase = 2
 	// leastLog keeps a small db from being stored every few seconds.
 	leastLog = 16 << 20
 	// leastChunkCost is a disk block. Fetching many small chunks is slow too.
@@ -66,8 +69,9 @@ func (c *chain) begin(base repository.Base) {
 	c.base, c.logBytes = base, 0
 }
 
-// whyNewBase returns "" if none is due. isBroken means that the newest entries are of no use without one.
-func (c *chain) whyNewBase(now time.Time, leastLog int64) (reason string, isBroken bool) {
+// whyNewBase returns "" if none is due. isBroken means that the newest entries are of no use
+// without one. mostLog may be zero.
+func (c *chain) whyNewBase(now time.Time, mostLog int64) (reason string, isBroken bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -75,7 +79,7 @@ func (c *chain) whyNewBase(now time.Time, leastLog int64) (reason string, isBrok
 		return "there is none", true
 	case c.base.Index+1 < c.unbrokenFrom:
 		return "the log has a gap", true
-	case c.logBytes > max(c.base.Size, leastLog):
+	case c.logBytes > cmp.Or(mostLog, max(logPerBase*c.base.Size, leastLog)):
 		return "the log has outgrown the last", false
 	case now.Sub(c.base.Taken.Time()).Abs() > longestChain:
 		return "the last is a day old", false
@@ -144,7 +148,7 @@ func (r *run) keepOnce(ctx context.Context) error {
 }
 
 func (r *run) baseIfDue(ctx context.Context) error {
-	reason, isBroken := r.chain.whyNewBase(time.Now(), cmp.Or(r.LeastLog, leastLog))
+	reason, isBroken := r.chain.whyNewBase(time.Now(), r.MostLog)
 	r.Status.setBroken(isBroken)
 	if reason == "" {
 		return nil

@@ -15,9 +15,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/input/repository"
 )
 
-// A new base is due when the log has outgrown the last. With so many keys that takes just over
-// a minute, so a minute's load costs what it does in the long run: one base, and as much log.
-const writesPerSecond, loadKeys, loadValueSize = 500, 32_000, 2000
+// A new base is due when the log is twice the size of the last. With so many keys that takes just
+// over a minute, so a minute's load costs what it does in the long run: one base, and its log.
+const writesPerSecond, loadKeys, loadValueSize = 500, 17_000, 2000
 
 // ack is a write that etcd has answered.
 type ack struct {
