@@ -457,3 +457,26 @@ func TestRevertKnowsItsClusterAfterAllKeysWereDeleted(t *testing.T) {
 	writeTo(t, other.Server, args...).exits(exitFailed).says("not the cluster that the sources come from")
 	expectOutcomes(writeTo(t, s.Server, args...).exits(exitDone), map[string]string{system: "replaced", settings: "put", priority: "put", attachment: "put"})
 }
+
+func TestRevertFindsTheWindowInABackupFromJustAfterIt(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const gone, edited, changed = "configmaps/shop/gone", "configmaps/shop/edited", "configmaps/shop/changed"
+	write := func(key string, minute int) {
+		s.put(key, object(key, "kubectl", minute, "", fmt.Sprintf(`,"data":{"a":"%d"}`, minute)))
+	}
+	s.create("namespaces/shop", "shop")
+	for _, key := range []string{gone, edited, changed} {
+		write(key, 1)
+	}
+	window := during(s.Server, func() {
+		s.remove(gone)
+		write(edited, 2)
+		write(changed, 2)
+	})[2:]
+	justAfter := s.Backup()
+	write(edited, 3)
+	s.Compact(revisionOf(s.Server))
+	expectOutcomes(writeTo(t, s.Server, append(window, s.Backup(), justAfter)...).exits(exitFound).omits("begins before"),
+		map[string]string{gone: "put", edited: "conflict", changed: "changed-back"})
+}

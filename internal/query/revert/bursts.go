@@ -171,7 +171,8 @@ func (g *grouper) groupFor(c change) *group {
 }
 
 func (p *period) distance(earlier, later change) time.Duration {
-	from, to := p.written(earlier).NotBefore, p.written(later).NotBefore
+	first, to := p.written(earlier), p.written(later).NotBefore
+	from := cmp.Or(first.NotBefore, first.NotAfter) // a write that is older than a repository has only the latter
 	if from.IsZero() || to.IsZero() {
 		return time.Duration(min(later.at-earlier.at, 2*pauseInRevisions)) * pause / pauseInRevisions
 	}

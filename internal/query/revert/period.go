@@ -63,6 +63,8 @@ type Reach struct {
 type period struct {
 	*past
 	Query
+	// revisions are the window's, as far as the clock and the numbers tell.
+	revisions clock.Window
 	// first and last are the places of the window's ends.
 	first, last int64
 	reach       Reach
@@ -75,20 +77,44 @@ type period struct {
 	timeline *clock.Timeline
 }
 
+// readPeriod turns to an older history if only that holds the window: a backup from just after
+// the accident, or a repository's log from before a gap.
 func readPeriod(ctx context.Context, view *session.View, q Query) (*period, error) {
 	if view.Base == nil {
 		return nil, session.ErrNoBase
 	}
+	p, err := readPeriodIn(ctx, view, q)
+	if err != nil || !p.isBeyondReach {
+		return p, err
+	}
+	older, state, err := view.Through(ctx, p.revisions.First-1)
+	switch {
+	case errors.Is(err, session.ErrOutOfReach):
+		return p, nil
+	case err != nil:
+		return nil, err
+	case state.Revision < p.revisions.Last:
+		return p, nil
+	}
+	earlier, err := readPeriodIn(ctx, older, q)
+	if err != nil {
+		return nil, err
+	}
+	note := fmt.Sprintf("only a history that ends at revision %d holds the window, so a preview does not see later changes", state.Revision)
+	earlier.notes = slices.Concat(p.notes, []string{note})
+	return earlier, nil
+}
+
+func readPeriodIn(ctx context.Context, view *session.View, q Query) (*period, error) {
 	p, err := newPeriod(ctx, view, q)
 	if err != nil {
 		return nil, err
 	}
-	revisions, err := p.revisions(ctx)
-	if err != nil {
+	if p.revisions, err = p.findRevisions(ctx); err != nil {
 		return nil, err
 	}
 	w := &witness{objects: &p.objects, fits: q.Fits, last: map[keys.Name]*sighting{}}
-	if err := p.readChanges(ctx, w, revisions); err != nil {
+	if err := p.readChanges(ctx, w); err != nil {
 		return nil, err
 	}
 	w.churn.asRoutine(p.changes)
@@ -97,15 +123,15 @@ func readPeriod(ctx context.Context, view *session.View, q Query) (*period, erro
 }
 
 // readChanges reads only a db and the log after it, if that holds the whole window.
-func (p *period) readChanges(ctx context.Context, w *witness, revisions clock.Window) error {
+func (p *period) readChanges(ctx context.Context, w *witness) error {
 	for _, candidate := range []*session.View{p.view, keys.FromOldestDB(p.view)} {
-		if compacted := candidate.Base.Store.Compacted; compacted == 0 || compacted < revisions.First {
-			p.view, p.first, p.last = candidate, revisions.First, revisions.Last
+		if compacted := candidate.Base.Store.Compacted; compacted == 0 || compacted < p.revisions.First {
+			p.view, p.first, p.last = candidate, p.revisions.First, p.revisions.Last
 			p.reach = Reach{IsWhole: compacted == 0, Revision: compacted}
 			return p.scan(ctx, w)
 		}
 	}
-	return p.readCompacted(ctx, w, revisions)
+	return p.readCompacted(ctx, w)
 }
 
 func newPeriod(ctx context.Context, view *session.View, q Query) (*period, error) {
@@ -131,8 +157,7 @@ func newPeriod(ctx context.Context, view *session.View, q Query) (*period, error
 	return p, err
 }
 
-// revisions returns the window's, as far as the clock and the numbers tell.
-func (p *period) revisions(ctx context.Context) (w clock.Window, err error) {
+func (p *period) findRevisions(ctx context.Context) (w clock.Window, err error) {
 	w = clock.Always
 	if !p.times().IsZero() {
 		if p.timeline, err = times.ReadDecrypting(ctx, p.view, p.objects.Decrypt); err != nil {
@@ -207,7 +232,7 @@ func (p *period) scan(ctx context.Context, w *witness) error {
 }
 
 // readCompacted also reads the log, the backups and the freed pages.
-func (p *period) readCompacted(ctx context.Context, w *witness, revisions clock.Window) error {
+func (p *period) readCompacted(ctx context.Context, w *witness) error {
 	selection := keys.Selection{Span: request.Prefix(nil), Except: func(key []byte) bool { return !p.isRead(key) }}
 	if p.Key != nil && !p.objects.Prefixes.IsKey(p.Key) && !p.objects.Prefixes.HasOwn() && !p.Holds([]byte("/registry/")) {
 		selection.Span = p.Span
@@ -226,7 +251,7 @@ func (p *period) readCompacted(ctx context.Context, w *witness, revisions clock.
 	if err := p.placeWindow(holdsTime); err != nil {
 		return err
 	}
-	if err := p.findReach(ctx, revisions); err != nil {
+	if err := p.findReach(ctx); err != nil {
 		return err
 	}
 	if p.isBeyondReach {
@@ -276,7 +301,7 @@ func (p *period) placeWindow(holdsTime func(*keys.Change) bool) error {
 }
 
 // findReach takes the start of the unbroken log, if that is older than the compaction.
-func (p *period) findReach(ctx context.Context, revisions clock.Window) (err error) {
+func (p *period) findReach(ctx context.Context) (err error) {
 	p.reach = Reach{IsWhole: p.history.Compacted == 0, Revision: p.history.OldestRevision()}
 	if p.timeline == nil {
 		p.timeline, err = times.ReadDecrypting(ctx, p.view, p.objects.Decrypt)
@@ -284,7 +309,7 @@ func (p *period) findReach(ctx context.Context, revisions clock.Window) (err err
 	if errors.Is(err, clock.ErrNoClock) {
 		err = nil
 	}
-	p.isBeyondReach = !p.reach.IsWhole && p.HasStart() && revisions.First <= p.reach.Revision
+	p.isBeyondReach = !p.reach.IsWhole && p.HasStart() && p.revisions.First <= p.reach.Revision
 	return err
 }
 
