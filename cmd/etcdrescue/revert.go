@@ -63,7 +63,7 @@ It exits 2 unless all of the selection is back.`,
 				return err
 			}
 			a.reading.Target = session.Target{NeedsEnd: true, Time: query.FromTime, Revision: query.FromRevision, NeedsAll: !query.HasStart()}
-			return a.readKeys(c.Context(), sources, nil, func(view *session.View) (err error) {
+			return a.readKeys(c.Context(), sources, query.Observer(), func(view *session.View) (err error) {
 				if query.HasStart() {
 					err = a.revert(c, view, query, &f)
 				} else {

@@ -3,7 +3,6 @@ package revert
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -15,7 +14,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
 	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
 	"github.com/etcdrescue/etcdrescue/internal/kube/intent"
-	"github.com/etcdrescue/etcdrescue/internal/kube/times"
 	"github.com/etcdrescue/etcdrescue/internal/query/keys"
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
@@ -89,11 +87,6 @@ func FindBursts(ctx context.Context, view *session.View, q Query) (*Bursts, erro
 	p, err := readPeriod(ctx, view, q)
 	if err != nil {
 		return nil, err
-	}
-	if p.readings != nil {
-		if p.timeline, err = times.Complete(ctx, p.view, p.readings); err != nil && !errors.Is(err, clock.ErrNoClock) {
-			return nil, err
-		}
 	}
 	g := grouper{period: p, dying: map[cascade.Root]*group{}}
 	isWithinReach := func(c change) bool { return c.index != 0 || c.revision > p.reach.Revision }

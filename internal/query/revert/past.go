@@ -9,7 +9,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/engine/store"
 	"github.com/etcdrescue/etcdrescue/internal/etcd/request"
 	"github.com/etcdrescue/etcdrescue/internal/kube/cascade"
-	"github.com/etcdrescue/etcdrescue/internal/kube/clock"
 	"github.com/etcdrescue/etcdrescue/internal/query/keys"
 	"github.com/etcdrescue/etcdrescue/snap/db"
 	"github.com/etcdrescue/etcdrescue/wal"
@@ -85,9 +84,6 @@ type past struct {
 	// isNumbered makes readAll work out the revisions of the compacted entries.
 	isNumbered bool
 
-	// readings, if set, are shown each record that scanStore passes.
-	readings *clock.Readings
-
 	history *keys.History // nil after scanStore
 	reader  store.RefReader
 }
@@ -106,9 +102,6 @@ func (p *past) scanStore(ctx context.Context, selects func(key []byte) bool, add
 	}
 	p.changes = map[keys.Name][]change{}
 	return state.Scan(ctx, func(r *db.Record) error {
-		if p.readings != nil {
-			p.readings.Visit(r)
-		}
 		if !selects(r.Key) {
 			return nil
 		}

@@ -45,6 +45,20 @@ type Query struct {
 	KeepsUnknown bool
 	// Crypto opens and seals encrypted values. Its Prefixes are not used.
 	Crypto cascade.Reader
+
+	readings *clock.Readings
+}
+
+// needsTimes is false for a window of revisions. A list has no start, and shows times.
+func (q *Query) needsTimes() bool { return !q.HasStart() || !q.times().IsZero() }
+
+// Observer returns one for the view that the query is put to, or nil. It saves a read of the db.
+func (q *Query) Observer() session.Observer {
+	if !q.needsTimes() {
+		return nil
+	}
+	q.readings = &clock.Readings{Decrypt: q.Crypto.Decrypt}
+	return q.readings
 }
 
 // ErrNoObjects means that a query without a KEY has met data that is not Kubernetes'.
@@ -96,6 +110,7 @@ func readPeriod(ctx context.Context, view *session.View, q Query) (*period, erro
 	case state.Revision < p.revisions.Last:
 		return p, nil
 	}
+	q.readings = nil
 	earlier, err := readPeriodIn(ctx, older, q)
 	if err != nil {
 		return nil, err
@@ -159,10 +174,12 @@ func newPeriod(ctx context.Context, view *session.View, q Query) (*period, error
 
 func (p *period) findRevisions(ctx context.Context) (w clock.Window, err error) {
 	w = clock.Always
-	if !p.times().IsZero() {
-		if p.timeline, err = times.ReadDecrypting(ctx, p.view, p.objects.Decrypt); err != nil {
+	if p.needsTimes() {
+		if err := p.readTimeline(ctx); err != nil {
 			return w, err
 		}
+	}
+	if !p.times().IsZero() {
 		if err := p.timeline.CheckWatched(p.times()); err != nil {
 			return w, fmt.Errorf("%w; give other times, or revisions", err)
 		}
@@ -182,6 +199,23 @@ func (p *period) findRevisions(ctx context.Context) (w clock.Window, err error) 
 		err = fmt.Errorf("%w: the newest is %d", keys.ErrFuture, state.Revision)
 	}
 	return w, err
+}
+
+// readTimeline fails for data without a clock only if the window is given by times.
+func (p *period) readTimeline(ctx context.Context) error {
+	state, err := p.view.State(ctx)
+	if err != nil {
+		return err
+	}
+	if p.readings == nil {
+		p.timeline, err = times.ReadDecrypting(ctx, p.view, p.objects.Decrypt)
+	} else if err = p.view.Observe(ctx, state); err == nil {
+		p.timeline, err = times.Complete(ctx, p.view, p.readings)
+	}
+	if errors.Is(err, clock.ErrNoClock) && p.times().IsZero() {
+		return nil
+	}
+	return err
 }
 
 // isRead selects the keys of the span. With Kubernetes' objects come all others, which they may be tied to.
@@ -217,9 +251,6 @@ func (p *period) isAccident(c change) bool {
 
 // scan keeps of the time before the window only each key's last change, and all of a Helm release's records.
 func (p *period) scan(ctx context.Context, w *witness) error {
-	if p.timeline == nil && !p.HasStart() { // a list needs the times
-		p.readings = &clock.Readings{Decrypt: p.objects.Decrypt}
-	}
 	return p.scanStore(ctx, p.isRead, func(r *db.Record, c change) {
 		name := keys.Name(r.Key)
 		p.changes[name] = append(p.changes[name], c)
@@ -303,11 +334,8 @@ func (p *period) placeWindow(holdsTime func(*keys.Change) bool) error {
 // findReach takes the start of the unbroken log, if that is older than the compaction.
 func (p *period) findReach(ctx context.Context) (err error) {
 	p.reach = Reach{IsWhole: p.history.Compacted == 0, Revision: p.history.OldestRevision()}
-	if p.timeline == nil {
-		p.timeline, err = times.ReadDecrypting(ctx, p.view, p.objects.Decrypt)
-	}
-	if errors.Is(err, clock.ErrNoClock) {
-		err = nil
+	if !p.needsTimes() { // the reach has a time all the same
+		err = p.readTimeline(ctx)
 	}
 	p.isBeyondReach = !p.reach.IsWhole && p.HasStart() && p.revisions.First <= p.reach.Revision
 	return err
