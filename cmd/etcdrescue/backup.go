@@ -38,7 +38,7 @@ func (a *app) backupCommand() *cobra.Command {
 		Use:   "backup DATA-DIR --repo DEST",
 		Short: "Copy a member's db and every write to a repository",
 		Long: `Store a copy of the db now and then, and every committed entry with its time.
-Every command then takes the repository as a SOURCE, and --to-time gives any
+Other commands then take the repository as a SOURCE, and --to-time gives any
 moment in it. It needs no etcd credentials, and never writes to the data dir.
 
 With --follow it runs until it is stopped. Without, it copies what is new.
