@@ -59,7 +59,7 @@ func TestAllOfARepositoryIsWithinReach(t *testing.T) {
 		fixtures.Check(t, err)
 		// With so little log, each pass takes a base.
 		fixtures.Check(t, backup.Run(t.Context(), backup.Options{
-			Member: members[0], Destination: destination, LeastLog: 1, Interval: time.Second, Log: slog.New(slog.DiscardHandler), Status: &backup.Status{},
+			Member: members[0], Destination: destination, MostLog: 1, Interval: time.Second, Log: slog.New(slog.DiscardHandler), Status: &backup.Status{},
 		}))
 	}
 	served := serve(t, browse.Options{}, repository)
