@@ -29,7 +29,8 @@ func Resolve(path string) (string, error) {
 	if !errors.Is(err, fs.ErrNotExist) || name == "" {
 		return resolved, err
 	}
-	if Exists(path) {
+	// Anything else of that name has just been made, as by another member's backup.
+	if _, err := os.Readlink(parent + name); err == nil {
 		return "", fmt.Errorf("%s is a link to something that does not exist", path)
 	}
 	parent, err = Resolve(parent)
