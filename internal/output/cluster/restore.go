@@ -159,13 +159,13 @@ func (w *writer) decide() cascade.Outcomes {
 			outcomes[o] = cascade.Refused
 		case !wasWritten:
 			w.result.Outcomes[o] = now
+		case now == cascade.Exists, o.UID == "" && o.Change == cascade.Deleted && exists: // without a UID, any update looks like another object
+			w.result.Outcomes[o], outcomes[o] = done, cascade.Exists
 		case o.Resource() == "ipaddresses" && now == cascade.Absent:
 			// The API server has seen it before its Service, and has reclaimed it. It would make a new one only after minutes.
 			w.result.Outcomes[o] = cascade.LeftToController
 		case o.IsDerived():
 			outcomes[o] = cascade.Exists
-		case now == cascade.Exists, o.UID == "" && o.Change == cascade.Deleted && exists: // without a UID, any update looks like another object
-			w.result.Outcomes[o], outcomes[o] = done, cascade.Exists
 		case o.IsControllersOwn(), now == cascade.LeftToController:
 			w.result.Outcomes[o] = cascade.LeftToController
 		case o.Change == cascade.Deleted && !exists:
