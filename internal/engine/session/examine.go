@@ -266,16 +266,23 @@ func carvedDoubts(s *evidence.Source, file *evidence.DB) []loss.Loss {
 	return slices.DeleteFunc(CarvedLosses(s, []*evidence.DB{file}), func(l loss.Loss) bool { return l.Code == loss.EndUnknown })
 }
 
+// doubtAlarm is for a member whose log ends under its own CORRUPT alarm. A repository's log is
+// fetched only to somewhere after the point that is asked for. So there, an alarm counts only
+// from its entry on. The backup stores no base from under one.
 func (x *examiner) doubtAlarm(b *Base, s *evidence.Source) []loss.Loss {
-	id := s.Identity().MemberID
+	alarm := db.Alarm{Member: s.Identity().MemberID, Type: "CORRUPT"}
 	alarms := x.events.alarms.Alarms(store.Alarms(b.Store.Buckets), b.Index, b.Reach)
-	if id == 0 || !slices.Contains(alarms, db.Alarm{Member: id, Type: "CORRUPT"}) {
+	if alarm.Member == 0 || !slices.Contains(alarms, alarm) {
 		return nil
 	}
-	return []loss.Loss{{
+	doubt := loss.Loss{
 		Code:    loss.CorruptAlarm,
-		Message: fmt.Sprintf("the cluster raised a CORRUPT alarm on member %s: its db differed from the others', so prefer another member's", id),
-	}}
+		Message: fmt.Sprintf("the cluster raised a CORRUPT alarm on member %s: its db differed from the others', so prefer another member's", alarm.Member),
+	}
+	if s.Kind == source.Repository {
+		doubt.FirstIndex = x.events.alarms.RaisedAt(alarm, b.Reach)
+	}
+	return []loss.Loss{doubt}
 }
 
 // trueIndex finds how far a 3.4 db has really come. If the entries up to there were

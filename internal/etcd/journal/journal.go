@@ -198,6 +198,16 @@ func (j *Journal) Alarms(stored []db.Alarm, from, to uint64) []db.Alarm {
 	return alarms
 }
 
+// RaisedAt returns the entry since which an alarm has been up at another, or zero if the
+// journal does not show it up there.
+func (j *Journal) RaisedAt(alarm db.Alarm, index uint64) uint64 {
+	past := upTo(j.alarms[alarm], index)
+	if len(past) == 0 || !past[len(past)-1].begins {
+		return 0
+	}
+	return lastBeginning(past).index
+}
+
 // LeaseMoves is how the leases differ between two entries.
 type LeaseMoves struct {
 	// Present have the time to live that their grant asked for.
@@ -218,7 +228,7 @@ func (j *Journal) Leases(alarms []db.Alarm, from, to uint64) (moves LeaseMoves) 
 		past := upTo(changes, to)
 		switch {
 		case len(past) > 0 && past[len(past)-1].begins:
-			moves.Present = append(moves.Present, db.Lease{ID: id, TTL: firstGrant(past).ttl})
+			moves.Present = append(moves.Present, db.Lease{ID: id, TTL: lastBeginning(past).ttl})
 		case len(past) > 0 || changes[0].begins:
 			moves.Absent = append(moves.Absent, id)
 		default:
@@ -228,8 +238,8 @@ func (j *Journal) Leases(alarms []db.Alarm, from, to uint64) (moves LeaseMoves) 
 	return moves
 }
 
-// firstGrant returns the first of the grants at the end: the later ones failed.
-func firstGrant(changes []change) change {
+// lastBeginning returns the first of the beginnings at the end: the later ones changed nothing.
+func lastBeginning(changes []change) change {
 	i := len(changes) - 1
 	for i > 0 && changes[i-1].begins {
 		i--
