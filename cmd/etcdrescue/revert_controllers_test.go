@@ -140,6 +140,23 @@ func TestRevertOfACRDBringsBackTheFieldsThatItsSchemaPruned(t *testing.T) {
 	}
 }
 
+func TestRevertTakesNoStoredVersionFromACRD(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const crd = "apiextensions.k8s.io/customresourcedefinitions/widgets.example.com"
+	store := func(minute int, versions, stored string) {
+		s.put(crd, object("crd", "kubectl", minute, "", `,"spec":{"versions":`+versions+`},"status":{"storedVersions":`+stored+`}`))
+	}
+	const both = `[{"name":"v1"},{"name":"v2"}]`
+	s.create("namespaces/shop", "shop")
+	store(1, `[{"name":"v1"}]`, `["v1"]`)
+	args := during(s.Server, func() { store(2, both, `["v1","v2"]`) })
+	expectOutcomes(writeTo(t, s.Server, args...).exits(exitFound), map[string]string{crd: "version-in-use"})
+	execute(t, append([]string{"revert"}, args[:len(args)-2]...)...).exits(exitFound).says("take the new one out of status.storedVersions")
+	store(2, both, `["v1"]`)
+	expectOutcomes(writeTo(t, s.Server, args...).exits(exitDone), map[string]string{crd: "changed-back"})
+}
+
 func TestRevertDeletesNothingThatTheAccidentOnlyChanged(t *testing.T) {
 	t.Parallel()
 	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}

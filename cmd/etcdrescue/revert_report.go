@@ -127,13 +127,7 @@ func (a *app) explainReport(r *revert.Report, gaps []string) error {
 		a.say(fmt.Sprintf("Warning: a revert runs no finalizers. So what a controller made outside the cluster for %s stays, such as a load balancer: %s.",
 			text.Count(len(skipped), "deleted or replaced object"), text.List(skipped, 3)))
 	}
-	countUnreadable := func(outcome cascade.Outcome) int {
-		// A CRD that would drop a version can be read, and its Reason has the cure.
-		return len(r.Names(func(o revert.Reverted) bool {
-			return o.Outcome == outcome && (outcome != cascade.VersionDropped || !strings.HasPrefix(o.Resource, "customresourcedefinitions."))
-		}))
-	}
-	gaps = append(unreadableGaps(countUnreadable), gaps...)
+	gaps = append(unreadableGaps(r.Count), gaps...)
 	if count := r.Count(cascade.NoValue); count > 0 {
 		gaps = append(gaps, fmt.Sprintf("no value from before the accident is left of %s. Name a backup from before it as a SOURCE too", text.Count(count, "object")))
 	}

@@ -37,6 +37,7 @@ var exceptions = []struct {
 	{cascade.EncryptionRefused, "Left out, because an API server with this configuration cannot open them"},
 	{cascade.EncryptionUnknown, "Left out, because nothing shows that the API server can open them"},
 	{cascade.VersionDropped, "Left out, because their CRD has dropped their version"},
+	{cascade.VersionInUse, "Left as they are, because objects may be stored in a version that the old CRD lacks. Move those to the old version, and take the new one out of status.storedVersions"},
 	{cascade.Undecodable, "Left out, because their values are damaged"},
 	{cascade.NoValue, "Left out, because no value is on disk"},
 	{cascade.Uncertain, "Left out, because of --at-least"},

@@ -68,6 +68,8 @@ const (
 	// ClaimGone means that it is a PersistentVolume whose disk Kubernetes would erase,
 	// because its claim is gone.
 	ClaimGone Outcome = "claim-gone"
+	// VersionInUse means that it is a CRD whose objects may be stored in a version that its old value lacks.
+	VersionInUse Outcome = "version-in-use"
 	// DiskDestroyed means that it is a PersistentVolume whose disk went with it.
 	DiskDestroyed Outcome = "disk-destroyed"
 )

@@ -60,8 +60,7 @@ func (d *decider) decideChanged(o *Object, now State) Outcome {
 	case d.wouldErase(o, now):
 		return ClaimGone
 	case d.dropsStoredVersion(o, now):
-		o.Reason = versionInUse
-		return VersionDropped
+		return VersionInUse
 	}
 	if volume := d.erasedByScaling(o, now); volume != "" {
 		o.Reason = volume
@@ -93,16 +92,13 @@ func (d *decider) decideDisplaced(o *Object, now State) Outcome {
 	case d.hasLostItsVolume(o):
 		return Remade
 	case d.dropsStoredVersion(o, now):
-		o.Reason = versionInUse
-		return VersionDropped
+		return VersionInUse
 	}
 	if obstacle := d.obstacle(o); obstacle != Absent {
 		return obstacle
 	}
 	return d.harmOfRemoving(o, Displaced)
 }
-
-const versionInUse = "objects may be stored in a version that the old CRD lacks. Move them to the old version, and take the new one out of status.storedVersions"
 
 func (d *decider) dropsStoredVersion(o *Object, present State) bool {
 	if !o.Path.IsCRD() {
