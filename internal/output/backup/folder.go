@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -87,18 +88,25 @@ func removeIfAbandoned(path string) {
 	disk.Unlock(file)
 }
 
-// Put writes under a temporary name, syncs, and renames.
+// Put writes under a temporary name, syncs, and renames. All of that happens in one folder,
+// even if that is moved or unmounted meanwhile.
 func (f *Folder) Put(_ context.Context, path string, write func(io.Writer) error) (err error) {
-	if now, err := os.Stat(f.root); err == nil && !os.SameFile(now, f.attached) {
-		return errOtherFolder
+	root, err := os.OpenRoot(f.root)
+	if err != nil {
+		return err
 	}
-	file, err := os.CreateTemp(f.root, disk.TempPrefix)
+	defer io.Closer(root).Close()
+	if now, err := root.Stat("."); err != nil || !os.SameFile(now, f.attached) {
+		return cmp.Or(err, errOtherFolder)
+	}
+	temporary := disk.TempPrefix + rand.Text()
+	file, err := root.OpenFile(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	defer func() {
 		if err = errors.Join(err, file.Close()); err != nil {
-			_ = os.Remove(file.Name()) // it may have its real name by now
+			_ = root.Remove(temporary) // it may have its real name by now
 		}
 	}()
 	disk.TryLock(file)
@@ -109,26 +117,26 @@ func (f *Folder) Put(_ context.Context, path string, write func(io.Writer) error
 	if err := errors.Join(buffered.Flush(), file.Sync()); err != nil {
 		return err
 	}
-	return f.name(file.Name(), filepath.Join(f.root, path))
+	return f.name(root, temporary, path)
 }
 
-func (f *Folder) name(temporary, path string) error {
+func (f *Folder) name(root *os.Root, temporary, path string) error {
 	f.naming.Lock()
 	defer f.naming.Unlock()
 	dir := filepath.Dir(path)
-	existing := disk.NearestExisting(dir)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	_, missing := root.Stat(dir)
+	if err := root.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	if err := os.Rename(temporary, path); err != nil {
+	if err := root.Rename(temporary, path); err != nil {
 		return err
 	}
-	for ; dir != existing; dir = filepath.Dir(dir) {
-		if err := disk.Sync(dir); err != nil {
+	for ; missing != nil && dir != "."; dir = filepath.Dir(dir) {
+		if err := disk.SyncOpened(root.Open(dir)); err != nil {
 			return err
 		}
 	}
-	return disk.Sync(dir)
+	return disk.SyncOpened(root.Open(dir))
 }
 
 // guarded fails before it would eat into the reserve.

@@ -80,8 +80,10 @@ func walk(root string, visit func(path string, isDir bool) error) error {
 }
 
 // Sync makes a file or a folder's names durable.
-func Sync(path string) error {
-	file, err := os.Open(path)
+func Sync(path string) error { return SyncOpened(os.Open(path)) }
+
+// SyncOpened is Sync for the results of an open. It closes the file.
+func SyncOpened(file *os.File, err error) error {
 	if err != nil {
 		return err
 	}
