@@ -20,6 +20,8 @@ const (
 // queue holds the committed entries until they are stored.
 type queue struct {
 	owner repo.Owner
+	// intake is held while one poll's entries come in, so that they leave in one chunk.
+	intake sync.Mutex
 
 	mu      sync.Mutex
 	entries []repo.Entry
@@ -117,6 +119,8 @@ type shipment struct {
 
 // peek leaves the entries in the queue until they are stored.
 func (q *queue) peek() shipment {
+	q.intake.Lock()
+	defer q.intake.Unlock()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.farewells) > 0 && (len(q.entries) == 0 || q.entries[0].Index > q.farewells[0].Last) {

@@ -61,6 +61,8 @@ func (r *run) enqueue(news *live.News, known uint64) error {
 	if news.HasSkippedDamage {
 		r.Log.Error("a part of the WAL is damaged; run etcdrescue doctor --live on the data dir")
 	}
+	r.queue.intake.Lock()
+	defer r.queue.intake.Unlock()
 	for _, e := range news.Entries {
 		if e.Index < r.queue.nextIndex() {
 			continue
