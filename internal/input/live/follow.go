@@ -34,6 +34,8 @@ type Follower struct {
 	Identity wal.Metadata
 	// StartsAtCreation means that it reads from the first segment that the WAL ever had.
 	StartsAtCreation bool
+	// LeastApplied may be set to an index that the db had earlier. A lower one is ErrSetBack.
+	LeastApplied uint64
 
 	cursor *cursor
 	dbPath string
@@ -169,7 +171,7 @@ func (f *Follower) readDB(ctx context.Context) error {
 	case err != nil:
 		return err
 	case !commit.status.isKnown:
-	case commit.status.index < f.db.index:
+	case commit.status.index < max(f.db.index, f.LeastApplied):
 		_, err := f.cursor.successor() // the whole dir may have been replaced
 		return cmp.Or(err, ErrSetBack)
 	default:

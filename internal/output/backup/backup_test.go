@@ -229,6 +229,32 @@ func TestADamagedDBIsNotStoredAndItsLogIs(t *testing.T) {
 	expectRevision(t, 101, etcdrecover.Options{}, dir, folder)
 }
 
+// onLine is a log that calls a function for each line.
+type onLine func(line string)
+
+func (f onLine) Write(p []byte) (int, error) {
+	f(string(p))
+	return len(p), nil
+}
+
+// etcdutl's restore lowers the db's index after it has written the WAL.
+func TestADBThatGoesBackAtTheStartLeavesNoGap(t *testing.T) {
+	t.Parallel()
+	c, folder := forge.New(t, cluster.V36, 1), t.TempDir()
+	early := c.Put("/a", "1")
+	c.PutMany("/later/", 10)
+	dir, lowered := c.Dir(forge.Files{}), fixtures.DB(c.Dir(forge.Files{Applied: early}))
+	lower := sync.OnceFunc(func() { check(t, os.Rename(lowered, fixtures.DB(dir))) })
+	pass(t, dir, folder, func(o *backup.Options) {
+		o.Log = slog.New(slog.NewTextHandler(onLine(func(line string) {
+			if strings.Contains(line, "following") {
+				lower()
+			}
+		}), nil))
+	})
+	expectRevision(t, 12, etcdrecover.Options{}, folder)
+}
+
 func TestDamageInTheWALBecomesAGap(t *testing.T) {
 	t.Parallel()
 	c, folder := forge.New(t, cluster.V36, 1), t.TempDir()
