@@ -77,6 +77,48 @@ func TestRevertReplacesAnOperatorsSecretOnlyIfAPersonDeletedIt(t *testing.T) {
 	expectOutcomes(execute(t, append(alone, "--name", "secrets/password")...).exits(exitDone), map[string]string{password: "displaced"})
 }
 
+func TestRevertGivesOrphansTheirOwnerAgain(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const owner, orphan, adopted, edited = "example.com/clusters/pg", "secrets/shop/orphan", "secrets/shop/adopted", "secrets/shop/edited"
+	const deployment, replicaSet = "deployments/blog/web", "replicasets/blog/web"
+	s.create("namespaces/shop", "shop")
+	s.create("namespaces/blog", "blog")
+	s.create(owner, "pg")
+	s.create(deployment, "web")
+	own := func(ofCluster, ofDeployment string) {
+		for _, key := range []string{orphan, adopted, edited} {
+			s.put(key, object(key, "operator", 1, ofCluster, ""))
+		}
+		s.put(replicaSet, object(replicaSet, controllerManager, 1, ofDeployment, ""))
+	}
+	own(controlledBy("Cluster", "pg"), controlledBy("Deployment", "web"))
+	args := during(s.Server, func() {
+		own("", "")
+		s.put(edited, object(edited, "kubectl-edit", 2, "", `,"data":{"password":"new"}`))
+		s.remove(owner, deployment)
+	})
+	args = append(args, "--name", "pg,web")
+	s.put(adopted, object(adopted, "operator", 1, controlledBy("Cluster", "other"), ""))
+	value := func(key string) string { return valuesAt(s.Server, s.root, 0)[s.root+key] }
+
+	done := writeTo(t, s.Server, args...).exits(exitFound)
+	expectOutcomes(done, map[string]string{owner: "put", deployment: "put", orphan: "changed-back", edited: "changed-back", adopted: "conflict"})
+	if got := value(edited); !strings.Contains(got, `"uid":"pg"`) || !strings.Contains(got, `"password":"new"`) {
+		t.Errorf("it lacks its owner, or a write that was not selected: %s", got)
+	}
+
+	// The collector would take the dependents with their owner, so they lose it first.
+	writeTo(t, s.Server, "--undo", decodeJSON[revertReport](done).UndoFile).exits(exitDone)
+	if got := value(orphan); value(owner) != "" || got == "" || strings.Contains(got, "ownerReferences") {
+		t.Errorf("after the undo, the owner is %q and its dependent %q", value(owner), got)
+	}
+
+	s.create(owner, "another")
+	expectOutcomes(writeTo(t, s.Server, args...).exits(exitFound),
+		map[string]string{owner: "conflict", deployment: "deleted-since", orphan: "owner-gone", edited: "owner-gone", adopted: "conflict"})
+}
+
 func TestRevertOfANewNamespaceLeavesNothingInIt(t *testing.T) {
 	t.Parallel()
 	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}

@@ -17,6 +17,9 @@ func (o *Object) isChangedSince(now State) bool {
 	if now.UID != o.After.UID {
 		return MakerOf(o.Path, now.Version) == intent.Person
 	}
+	if o.isAdoptedSince(now) {
+		return true
+	}
 	if now.Version.Sum() == o.After.Version.Sum() {
 		return false
 	}
@@ -57,6 +60,8 @@ func (d *decider) decideChanged(o *Object, now State) Outcome {
 		return Conflict
 	case o.Excluded != "":
 		return o.Excluded
+	case d.regainsLostOwner(o, now):
+		return OwnerGone
 	case d.wouldErase(o, now):
 		return ClaimGone
 	case d.dropsStoredVersion(o, now):
@@ -138,7 +143,10 @@ func (s *Set) Reverted(o *Object, now State) []byte {
 	}
 	key, fields := []byte(o.Key), o.Fields
 	if s.Overwrites && o.isChangedSince(now) {
-		fields = nil
+		fields = fields.With(intent.All)
+	}
+	if o.regainsOwners() {
+		fields = fields.With(intent.Owners)
 	}
 	present := s.Reader.Plain(key, now.Value)
 	merged := intent.PutBack(present, s.Reader.Plain(key, o.Value), fields)

@@ -44,8 +44,12 @@ func (d *decider) harmOfRemoving(o *Object, harmless Outcome) Outcome {
 
 // isExpendable reports whether a present object is the accident's own, or only a controller's work.
 func (d *decider) isExpendable(key string, now State) bool {
-	if member := d.byKey[key]; member != nil && (member.Change == Created || !now.IsSameObject(member.State)) {
+	switch member := d.byKey[key]; {
+	case member == nil:
+	case member.Change == Created, !now.IsSameObject(member.State):
 		return member.Excluded == "" && !d.isConflict(member, now)
+	case member.regainsOwners(): // it is older than the owner that it has now
+		return false
 	}
 	p, _ := d.Reader.Prefixes.Parse([]byte(key))
 	return isControllersWork(p, now)

@@ -61,6 +61,7 @@ func (r Reader) Reverting(known, chosen []*Object, isExcluded func(*Object) bool
 			s.members[o] = true
 		}
 	}
+	s.addOrphans(candidates)
 	return s.seal()
 }
 

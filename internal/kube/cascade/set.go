@@ -20,7 +20,7 @@ type Object struct {
 	After, Newest State
 	// WasChangedSince means that a person has changed the object between those two.
 	WasChangedSince bool
-	// Fields are those that the accident Changed, or nil for all.
+	// Fields are those that the accident Changed.
 	Fields intent.Fields
 	// IsIncidental means that a controller may have deleted or created it as its routine.
 	IsIncidental bool
@@ -50,6 +50,8 @@ type Object struct {
 	isStandIn bool
 	// isSwept is set by noteSweeps.
 	isSwept bool
+	// isOrphan is set by addOrphans.
+	isOrphan bool
 }
 
 // Resource returns the resource with its group, or "" for a key that is not Kubernetes'.

@@ -34,10 +34,16 @@ const (
 )
 
 var (
+	// All stands in a set of Fields for every field that people write.
+	All = Field{}
+	// Owners are the owner references.
+	Owners = Field{Section: metadata, Name: "ownerReferences"}
+)
+
+var (
 	status        = Field{Name: "status"}
 	generation    = Field{Section: metadata, Name: "generation"}
 	managedFields = Field{Section: metadata, Name: "managedFields"}
-	owners        = Field{Section: metadata, Name: "ownerReferences"}
 	finalizers    = Field{Section: metadata, Name: "finalizers"}
 	nodeName      = Field{Section: spec, Name: "nodeName"}
 )
@@ -50,7 +56,7 @@ const (
 )
 
 var metadataNames = [...]string{
-	3: "namespace", 5: "uid", 7: generation.Name, 9: "deletionTimestamp", 11: labels, 12: annotations, 13: owners.Name,
+	3: "namespace", 5: "uid", 7: generation.Name, 9: "deletionTimestamp", 11: labels, 12: annotations, 13: Owners.Name,
 	14: finalizers.Name, 17: managedFields.Name,
 }
 
@@ -73,6 +79,9 @@ var controllerAnnotations = []string{
 	"volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner", "control-plane.alpha.kubernetes.io/leader",
 	"autoscaling.alpha.kubernetes.io/conditions", "autoscaling.alpha.kubernetes.io/current-metrics", "node.alpha.kubernetes.io/",
 }
+
+// isTie reports whether the field ties the object's deletion to others. Those are mostly the controllers' own.
+func (f Field) isTie() bool { return f == Owners || f == finalizers }
 
 // isIntent reports whether people write the field.
 func (f Field) isIntent() bool {

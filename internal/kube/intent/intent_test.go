@@ -62,6 +62,18 @@ func owned(d *appsv1.Deployment) {
 	d.OwnerReferences = []metav1.OwnerReference{{UID: "2", Controller: new(true)}}
 }
 
+// guardedBy adds a finalizer, as the API server records that for a manager.
+func guardedBy(manager string) func(*appsv1.Deployment) {
+	return func(d *appsv1.Deployment) {
+		d.Finalizers = append(d.Finalizers, "example.com/"+manager)
+		stamp(manager, "", 200)(d)
+		set := `{"f:metadata":{"f:finalizers":{".":{},"v:\"example.com/` + manager + `\"":{}}}}`
+		d.ManagedFields[len(d.ManagedFields)-1].FieldsV1 = &metav1.FieldsV1{Raw: []byte(set)}
+	}
+}
+
+func unguard(d *appsv1.Deployment) { d.Finalizers, d.ManagedFields = nil, d.ManagedFields[:1] }
+
 func TestWhoWrote(t *testing.T) {
 	type edits = []func(*appsv1.Deployment)
 	const manager = "kube-controller-manager"
@@ -84,6 +96,10 @@ func TestWhoWrote(t *testing.T) {
 		"the owner's operator":             {edits{owned}, edits{pause, stamp("operator", "", 200)}, Controller},
 		"an edit of an owned object":       {edits{owned}, edits{pause, stamp("kubectl-edit", "", 200)}, Person},
 		"a controller's label is removed":  {edits{owned, label, stamp(manager, "", 150)}, edits{unlabel}, Person},
+		"a finalizer by hand":              {nil, edits{guardedBy("kubectl-patch")}, Person},
+		"its removal":                      {edits{guardedBy("kubectl-patch")}, edits{unguard}, Person},
+		"an operator's finalizer":          {edits{guardedBy("kubectl-patch")}, edits{guardedBy("operator")}, Nobody},
+		"the removal of an operator's":     {edits{guardedBy("operator")}, edits{unguard}, Nobody},
 		"a label by the status' writer":    {edits{stamp("operator", "status", 100)}, edits{label, stamp("operator", "", 200)}, Controller},
 	} {
 		if got := Of(deployment(t, slices.Concat(c.both, c.after)...)).AuthorAfter(Of(deployment(t, c.both...))); got != c.want {
@@ -114,7 +130,7 @@ func TestPutBackGivesTheBytesThatTheAPIServerWould(t *testing.T) {
 	if again := PutBack(got, old, Changed(old, bad)); !bytes.Equal(again, got) {
 		t.Error("a second time changes it")
 	}
-	if got := PutBack(deployment(t, label), old, nil); !bytes.Equal(got, old) {
+	if got := PutBack(deployment(t, label), old, Fields{All: true}); !bytes.Equal(got, old) {
 		t.Error("a label has raised the generation")
 	}
 }
@@ -125,7 +141,7 @@ func TestFinalizersGoBackOnlyWithTheWriteThatChangedThem(t *testing.T) {
 	if got := PutBack(replaced, guarded, Changed(guarded, replaced)); !bytes.Equal(got, guarded) {
 		t.Errorf("a dropped finalizer is not back: %q", got)
 	}
-	for _, fields := range []Fields{nil, Changed(deployment(t), replaced)} {
+	for _, fields := range []Fields{{All: true}, Changed(deployment(t), replaced)} {
 		if got := PutBack(deployment(t, label, guard), deployment(t), fields); !bytes.Equal(got, guarded) {
 			t.Errorf("a controller's later finalizer is lost: %q", got)
 		}
@@ -167,7 +183,7 @@ func TestCBORComesBackAsJSON(t *testing.T) {
 		encoded, _ := mode.Marshal(map[string]any{"metadata": map[string]any{"uid": "1"}, "spec": map[string]any{"size": size}, "status": ready})
 		return append([]byte(kubevalue.CBORMark), encoded...)
 	}
-	if got := string(PutBack(stored(9, 5), stored(3, 0), nil)); got != `{"metadata":{"uid":"1"},"spec":{"size":3},"status":5}` {
+	if got := string(PutBack(stored(9, 5), stored(3, 0), Fields{All: true})); got != `{"metadata":{"uid":"1"},"spec":{"size":3},"status":5}` {
 		t.Errorf("got %s", got)
 	}
 }

@@ -18,12 +18,15 @@ type entry struct {
 	// at is in Unix seconds, or zero.
 	at  int64
 	sum uint64
+	// fields is the JSON that names those which the manager has set.
+	fields []byte
 }
 
 func (o object) entries(raw []byte) (all []entry) {
 	if !o.isProtobuf() {
 		for _, item := range gjson.ParseBytes(raw).Array() {
 			e := entry{manager: item.Get("manager").Str, subresource: item.Get("subresource").Str, sum: xxh3.HashString(item.Raw)}
+			e.fields = []byte(item.Get("fieldsV1").Raw)
 			if at, err := time.Parse(time.RFC3339, item.Get("time").Str); err == nil {
 				e.at = at.Unix()
 			}
@@ -31,15 +34,32 @@ func (o object) entries(raw []byte) (all []entry) {
 		}
 		return all
 	}
-	const manager, stamp, subresource = 1, 4, 8
+	const manager, stamp, fieldsV1, subresource, rawFields = 1, 4, 7, 8, 1
 	for c := wire.Fields(raw); c.Next(); {
 		e := entry{manager: string(wire.Find(c.Bytes, manager)), subresource: string(wire.Find(c.Bytes, subresource)), sum: xxh3.Hash(c.Bytes)}
+		e.fields = wire.Find(c.Bytes, fieldsV1, rawFields)
 		if seconds := wire.Fields(wire.Find(c.Bytes, stamp)); seconds.Next() {
 			e.at = int64(seconds.Int)
 		}
 		all = append(all, e)
 	}
 	return all
+}
+
+// tiesOfTools stands for the finalizers and owner references that people have set. Only a known
+// tool counts here, since setting those is just what an unknown operator does.
+func tiesOfTools(entries []entry) (sum uint64) {
+	for _, e := range entries {
+		if !IsTool(e.manager) {
+			continue
+		}
+		for name, set := range gjson.GetBytes(e.fields, "f:metadata").ForEach {
+			if (Field{Section: metadata, Name: strings.TrimPrefix(name.Str, "f:")}).isTie() {
+				sum += xxh3.HashString(set.Raw)
+			}
+		}
+	}
+	return sum
 }
 
 // Managers returns the field managers of a value that is not encrypted.

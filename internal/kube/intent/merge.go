@@ -18,6 +18,15 @@ import (
 // Fields is a set of fields.
 type Fields map[Field]bool
 
+// With returns a set that has one more field.
+func (set Fields) With(f Field) Fields {
+	larger := Fields{f: true}
+	maps.Copy(larger, set)
+	return larger
+}
+
+func (set Fields) has(f Field) bool { return set[f] || set[All] && f.isIntent() }
+
 // parts are an object's fields with their bytes.
 type parts map[Field][]byte
 
@@ -35,13 +44,13 @@ func (o object) version() string {
 	return o.json.Get("apiVersion").Str
 }
 
-// Changed returns the fields that a person's write has changed. Those include the finalizers, which
-// are otherwise the controllers'. It returns nil if the values cannot be compared field by field.
+// Changed returns the fields that a person's write has changed. Those include the finalizers and
+// the owners, which are otherwise the controllers'. It returns All if the values cannot be compared field by field.
 func Changed(before, after []byte) Fields {
 	a, isA := open(before)
 	b, isB := open(after)
 	if !isA || !isB || a.version() != b.version() {
-		return nil
+		return Fields{All: true}
 	}
 	return differences(a.parts(), b.parts())
 }
@@ -50,7 +59,7 @@ func differences(a, b parts) Fields {
 	changed := Fields{}
 	for _, side := range []parts{a, b} {
 		for f := range side {
-			if (f.isIntent() || f == finalizers) && !bytes.Equal(a[f], b[f]) {
+			if (f.isIntent() || f.isTie()) && !bytes.Equal(a[f], b[f]) {
 				changed[f] = true
 			}
 		}
@@ -93,10 +102,10 @@ func lacksPart(before, after gjson.Result) bool {
 	return false
 }
 
-// PutBack returns the present value with some fields as they are in an old one, or with nil
-// for fields, all that people write. The status stays, and a change outside the metadata
-// raises the generation, so that controllers act on it. The fields get their old managers
-// too, since a server-side apply fails on a field that another manager holds.
+// PutBack returns the present value with some fields as they are in an old one. The status
+// stays, and a change outside the metadata raises the generation, so that controllers act on it.
+// The fields get their old managers too, since a server-side apply fails on a field that another
+// manager holds.
 //
 // It returns now if the fields are as they were, and old if the two cannot be merged.
 func PutBack(now, old []byte, fields Fields) []byte {
@@ -107,7 +116,7 @@ func PutBack(now, old []byte, fields Fields) []byte {
 	}
 	merged, oldParts := present.parts(), earlier.parts()
 	differing := differences(merged, oldParts)
-	maps.DeleteFunc(differing, func(f Field, _ bool) bool { return !fields[f] && (fields != nil || !f.isIntent()) })
+	maps.DeleteFunc(differing, func(f Field, _ bool) bool { return !fields.has(f) })
 	if len(differing) == 0 {
 		return now
 	}

@@ -49,7 +49,8 @@ type Version struct {
 	isScaledByPerson, isAutoscaled  bool
 	hasEntries                      bool
 	people, labelCount              uint16
-	content, labels                 uint64
+	ownersSize                      int
+	content, labels, ties           uint64
 	ofPeople, ofControllers, status uint64
 	personAt, controllerAt          int64
 	stampedAt                       int64
@@ -63,14 +64,16 @@ func Of(value []byte) (v Version) {
 	}
 	var entries []entry
 	var helm helmMarks
+	hasTies := false
 	o.walk(func(f Field, raw []byte) {
+		hasTies = hasTies || f.isTie()
 		switch {
 		case f == managedFields:
 			entries = o.entries(raw)
-		case f == owners:
+		case f == Owners:
 			var kind string
 			kind, v.HasController = o.controllerKind(raw)
-			v.IsOfStatefulSet = kind == "StatefulSet"
+			v.IsOfStatefulSet, v.ownersSize = kind == "StatefulSet", len(raw)
 		case f.Section == metadata && f.Name == "deletionTimestamp":
 			v.IsDying = string(raw) != "null"
 		case f.Section == metadata:
@@ -93,6 +96,9 @@ func Of(value []byte) (v Version) {
 	v.Release, v.IsReleaseBusy = helm.release()
 	v.Expires, v.HasExpired = o.expiry()
 	v.add(entries)
+	if hasTies {
+		v.ties = tiesOfTools(entries)
+	}
 	return v
 }
 
@@ -207,7 +213,10 @@ func (h *helmMarks) release() (name string, isBusy bool) {
 }
 
 // Sum stands for all that people write in the value.
-func (v Version) Sum() uint64 { return v.content + v.labels }
+func (v Version) Sum() uint64 { return v.content + v.labels + v.ties }
+
+// LosesOwner reports whether an earlier version of the object had more owner references.
+func (v Version) LosesOwner(earlier Version) bool { return v.ownersSize < earlier.ownersSize }
 
 // Maker returns who made the object, and has written it since.
 func (v Version) Maker() Author {
@@ -222,6 +231,8 @@ func (v Version) Maker() Author {
 func (v Version) AuthorAfter(earlier Version) Author {
 	isSameContent := v.content == earlier.content
 	switch {
+	case v.ties != earlier.ties:
+		return Person
 	case isSameContent && v.labels == earlier.labels:
 		return Nobody
 	case v.IsOpaque || earlier.IsOpaque:

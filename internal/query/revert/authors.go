@@ -16,6 +16,8 @@ type authorship struct {
 	// begins marks a creation. ends marks the first step of a deletion: the put that marks
 	// the object, or else its removal.
 	begins, ends bool
+	// orphans marks a put that takes away an owner reference.
+	orphans bool
 	// fits means that the object is chosen by its value, before the change or after it.
 	fits bool
 	// isReleaseBusy is that of intent.Version.
@@ -105,6 +107,7 @@ func (w *witness) writing(path kube.Path, last *sighting, now sighting, isNew bo
 	if last != nil {
 		earlier = last.Version
 	}
+	a.orphans = now.LosesOwner(earlier)
 	a.manager = now.ManagerAfter(earlier, a.author)
 	return a
 }

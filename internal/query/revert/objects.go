@@ -215,13 +215,15 @@ func (s selector) complete(ctx context.Context, o *cascade.Object) error {
 		if k.Certainty == Possible && k.Origin != WAL { // it would take back more than the accident
 			o.Excluded = cascade.Uncertain
 		}
-		o.Fields, err = s.changedFields(ctx, o, t)
+		if o.Fields == nil {
+			o.Fields, err = s.changedFields(ctx, o, t)
+		}
 		return err
 	}
 	return s.excludeIfDeletedSince(ctx, o, t)
 }
 
-// changedFields returns those that the accident's writes have changed, or nil if that cannot be told.
+// changedFields returns those that the accident's writes have changed.
 func (s selector) changedFields(ctx context.Context, o *cascade.Object, t story) (intent.Fields, error) {
 	key, all := []byte(o.Key), intent.Fields{}
 	previous := s.past.objects.Plain(key, o.Value)
@@ -235,11 +237,7 @@ func (s selector) changedFields(ctx context.Context, o *cascade.Object, t story)
 		}
 		value = slices.Clone(s.past.objects.Plain(key, value))
 		if s.period.isAccident(c) {
-			changed := intent.Changed(previous, value)
-			if changed == nil {
-				return nil, nil
-			}
-			maps.Copy(all, changed)
+			maps.Copy(all, intent.Changed(previous, value))
 		}
 		previous = value
 	}

@@ -103,13 +103,13 @@ func (p *period) beginAtFirstWrite() {
 }
 
 // candidates returns the keys whose values must be read, in order: those that the window
-// has changed or that have gone since, and all that one of those may be tied to.
+// has changed or that have gone or lost an owner since, and all that one of those may be tied to.
 func (p *period) candidates() (names []keys.Name) {
 	homes, isTouched := map[string]bool{}, map[keys.Name]bool{}
 	for name, changes := range p.changes {
 		path, isChosen := p.isChosen(name)
 		for _, c := range changes {
-			isTouched[name] = isTouched[name] || c.ends && (c.at >= p.first || p.holds(c))
+			isTouched[name] = isTouched[name] || (c.ends || c.orphans) && (c.at >= p.first || p.holds(c))
 			if isChosen && p.holds(c) && (p.isAccident(c) || c.ends && p.namesObjects()) {
 				isTouched[name], homes[path.Home()] = true, true
 			}
