@@ -22,14 +22,19 @@ func (h *History) HasSeenTimes() bool { return h.timeline.Times() != nil }
 
 // Date gives each change its time. It fails with clock.ErrNoClock. decrypt may be nil.
 func (h *History) Date(ctx context.Context, decrypt func(key, value []byte) []byte) (*Dates, error) {
-	var d Dates
-	var err error
-	if h.timeline.Base != nil {
-		d.byRevision, err = times.ReadDecrypting(ctx, h.timeline, decrypt)
-		if err != nil && !errors.Is(err, clock.ErrNoClock) {
-			return nil, err
-		}
+	if h.timeline.Base == nil {
+		return h.DateBy(ctx, nil, decrypt)
 	}
+	byRevision, err := times.ReadDecrypting(ctx, h.timeline, decrypt)
+	if err != nil && !errors.Is(err, clock.ErrNoClock) {
+		return nil, err
+	}
+	return h.DateBy(ctx, byRevision, decrypt)
+}
+
+// DateBy is Date for a caller that has read the timeline of the revisions, or has found none.
+func (h *History) DateBy(ctx context.Context, byRevision *clock.Timeline, decrypt func(key, value []byte) []byte) (_ *Dates, err error) {
+	d := Dates{byRevision: byRevision}
 	if d.byRevision == nil || slices.ContainsFunc(h.Changes, func(c *Change) bool { return c.Revision == 0 }) {
 		d.byIndex, err = h.dateLog(ctx, decrypt)
 		if err != nil && (d.byRevision == nil || !errors.Is(err, clock.ErrNoClock)) {

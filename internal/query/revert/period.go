@@ -271,8 +271,13 @@ func (p *period) readCompacted(ctx context.Context, w *witness) error {
 	if err := p.readAll(ctx, selection); err != nil {
 		return err
 	}
+	if !p.needsTimes() { // the changes and the reach have times all the same
+		if err := p.readTimeline(ctx); err != nil {
+			return err
+		}
+	}
 	holdsTime := func(*keys.Change) bool { return true }
-	dates, err := p.history.Date(ctx, p.objects.Decrypt)
+	dates, err := p.history.DateBy(ctx, p.timeline, p.objects.Decrypt)
 	if err == nil {
 		holdsTime, _, err = dates.Within(p.times())
 	}
@@ -282,9 +287,7 @@ func (p *period) readCompacted(ctx context.Context, w *witness) error {
 	if err := p.placeWindow(holdsTime); err != nil {
 		return err
 	}
-	if err := p.findReach(ctx); err != nil {
-		return err
-	}
+	p.findReach()
 	if p.isBeyondReach {
 		p.addDeletionsBeforeReach()
 	}
@@ -332,13 +335,9 @@ func (p *period) placeWindow(holdsTime func(*keys.Change) bool) error {
 }
 
 // findReach takes the start of the unbroken log, if that is older than the compaction.
-func (p *period) findReach(ctx context.Context) (err error) {
+func (p *period) findReach() {
 	p.reach = Reach{IsWhole: p.history.Compacted == 0, Revision: p.history.OldestRevision()}
-	if !p.needsTimes() { // the reach has a time all the same
-		err = p.readTimeline(ctx)
-	}
 	p.isBeyondReach = !p.reach.IsWhole && p.HasStart() && p.revisions.First <= p.reach.Revision
-	return err
 }
 
 // addDeletionsBeforeReach adds those that only a backup shows: of the keys that it has and the history lacks.
