@@ -22,6 +22,7 @@ type dataset struct {
 
 var (
 	kubernetes       = filled("kubernetes", "-content=kubernetes")
+	compacted        = filled("compacted", "-content=compacted")
 	accident         = filled("5000-deleted", "-content=accident")
 	smallKeys        = filled("small-keys", "-content=small-keys")
 	heavyTail        = filled("heavy-tail", "-content=heavy-tail")

@@ -90,6 +90,7 @@ func accidentRows(s settings) []row {
 		{kubernetes, lookup, hashKV, 1, 256},
 		{kubernetes, c.ours("revert", "revert"), hashKV, 2, 256},
 		{kubernetes, c.ours("revert --from-time", "revert").within(`exec "$@" --from-time "$(cat "$0")"`, kubernetes.path(s)+".time"), hashKV, 2, 256},
+		{compacted, commands{s, compacted}.ours("revert", "revert"), nil, 0, 256},
 		{accident, revertOnACopy(commands{s, accident}), nil, 0, 256},
 	}
 }

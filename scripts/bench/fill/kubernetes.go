@@ -62,6 +62,18 @@ func writeObjects(ctx context.Context, s *server, namespaces []*namespace) error
 	return round(1, write)
 }
 
+// fillCompacted leaves the deletion of the namespace only in the WAL, as it is five minutes later.
+func fillCompacted(ctx context.Context, s *server) error {
+	if err := fillKubernetes(ctx, s); err != nil {
+		return err
+	}
+	status, err := s.client.Status(ctx, s.url(0))
+	if err == nil {
+		_, err = s.client.Compact(ctx, status.Header.Revision, clientv3.WithCompactPhysical())
+	}
+	return err
+}
+
 // fillAccident deletes a namespace of 5,000 objects, Events aside. Beside the dir it leaves
 // the file DIR.revision, with the last revision before that.
 func fillAccident(ctx context.Context, s *server) error {

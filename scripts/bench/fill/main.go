@@ -31,6 +31,7 @@ type settings struct {
 // contents are the kinds of dir that can be made.
 var contents = map[string]func(context.Context, *server) error{
 	"kubernetes": fillKubernetes,
+	"compacted":  fillCompacted,
 	"accident":   fillAccident,
 	"small-keys": fillSmallKeys,
 	"heavy-tail": fillHeavyTail,
@@ -40,7 +41,7 @@ func main() {
 	var s settings
 	flag.StringVar(&s.etcd, "etcd", "etcd", "the server")
 	flag.StringVar(&s.dir, "dir", "", "the data dir to make")
-	flag.StringVar(&s.content, "content", "kubernetes", "kubernetes, accident, small-keys or heavy-tail")
+	flag.StringVar(&s.content, "content", "kubernetes", "kubernetes, compacted, accident, small-keys or heavy-tail")
 	flag.IntVar(&s.megabytes, "mb", 1000, "the size of the db")
 	flag.IntVar(&s.segments, "segments", 5, "the WAL segments to keep")
 	flag.IntVar(&s.port, "port", 11379, "the first of two loopback ports")
