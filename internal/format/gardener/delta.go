@@ -8,6 +8,8 @@ import (
 	"errors"
 	"io"
 	"time"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 )
 
 // Event is one change to one key.
@@ -72,15 +74,15 @@ const largestEvent = 256 << 20
 // the events count only if it returns nil. A failure of file or of visit is returned as
 // it is, and any other error is a [Damage].
 func ReadDelta(file io.Reader, visit func(*Event) error) error {
-	source := &watched{Reader: file}
+	source := &readat.Watched{Reader: file}
 	var visitErr error
 	err := readPacked(bufio.NewReader(source), func(e *Event) error {
 		visitErr = visit(e)
 		return visitErr
 	})
 	switch {
-	case source.err != nil:
-		return source.err
+	case source.Err != nil:
+		return source.Err
 	case err == nil, visitErr != nil, errors.Is(err, ErrHash):
 		return err
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
@@ -142,18 +144,4 @@ func (b beforeHash) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return b.content.Read(p[:min(len(p), len(ahead)-sha256.Size)])
-}
-
-// watched keeps a failure to read, which a decoder would report as bad content.
-type watched struct {
-	io.Reader
-	err error
-}
-
-func (w *watched) Read(p []byte) (int, error) {
-	n, err := w.Reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		w.err = err
-	}
-	return n, err
 }

@@ -8,11 +8,8 @@ import (
 
 // The field numbers of runtime.Unknown, and of its TypeMeta.
 const (
-	envelopeType = 1
-	// EnvelopeObject is the field of the envelope that holds the object.
-	EnvelopeObject = 2
-
-	typeAPIVersion, typeKind = 1, 2
+	envelopeType, envelopeObject = 1, 2
+	typeAPIVersion, typeKind     = 1, 2
 )
 
 // Envelope is what follows the [ProtobufMark]: Kubernetes' runtime.Unknown. Its fields
@@ -36,11 +33,16 @@ func OpenEnvelope(value []byte) (e Envelope, isWhole bool) {
 		switch {
 		case c.Num == envelopeType:
 			isWhole = e.readType(c.Bytes) && isWhole
-		case c.Num == EnvelopeObject && e.Object == nil: // a second one is a damaged tag
+		case c.Num == envelopeObject && e.Object == nil: // a second one is a damaged tag
 			e.Object = c.Bytes
 		}
 	}
 	return e, isWhole && c.OK()
+}
+
+// WithObject returns a protobuf value with another object in its envelope.
+func WithObject(value, object []byte) []byte {
+	return append([]byte(ProtobufMark), wire.WithField(value[len(ProtobufMark):], envelopeObject, object)...)
 }
 
 func (e *Envelope) readType(typeMeta []byte) (isWhole bool) {

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/etcdrescue/etcdrescue/internal/sys/readat"
 )
 
 // An object is a line of text, a body, and the SHA-256 of both:
@@ -99,33 +101,19 @@ type Reader struct {
 	inflater *zstd.Decoder
 }
 
-// watched keeps the error of a failed read, which is no damage.
-type watched struct {
-	io.Reader
-	err error
-}
-
-func (w *watched) Read(p []byte) (int, error) {
-	n, err := w.Reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		w.err = err
-	}
-	return n, err
-}
-
 // Read gives the content of an object of some size to use. What use has seen counts only if
 // Read returns nil. The checksum is judged first, so any error but ErrDamaged and that of a
 // failed read means that the object is as it was written.
 func (r *Reader) Read(from io.Reader, size int64, path string, use func(io.Reader) error) error {
-	source, sum := &watched{Reader: from}, sha256.New()
+	source, sum := &readat.Watched{Reader: from}, sha256.New()
 	summed := bufio.NewReader(io.TeeReader(io.LimitReader(source, size-sha256.Size), sum))
 	contentErr := r.readContent(summed, path, use)
 	stated := make([]byte, sha256.Size)
 	_, _ = io.Copy(io.Discard, summed) // source has any failure, and a short object fails the checksum
 	_, _ = io.ReadFull(source, stated)
 	switch {
-	case source.err != nil:
-		return source.err
+	case source.Err != nil:
+		return source.Err
 	case !bytes.Equal(stated, sum.Sum(nil)):
 		return damaged("its checksum does not match")
 	}
@@ -156,10 +144,10 @@ func (r *Reader) readContent(from *bufio.Reader, path string, use func(io.Reader
 	if err := r.inflater.Reset(body); err != nil {
 		return damaged("%v", err)
 	}
-	content := &watched{Reader: r.inflater}
+	content := &readat.Watched{Reader: r.inflater}
 	err = use(content)
-	if content.err != nil {
-		return damaged("%v", content.err)
+	if content.Err != nil {
+		return damaged("%v", content.Err)
 	}
 	return err
 }

@@ -134,7 +134,7 @@ func (a Allocations) Mark(value []byte, isTaken bool) []byte {
 	if after.Cmp(before) == 0 {
 		return nil
 	}
-	return withObject(value, withField(object, dataField, after.Bytes()))
+	return kubevalue.WithObject(value, wire.WithField(object, dataField, after.Bytes()))
 }
 
 // offsetsIn takes a range such as "30000-32767" or "10.96.0.0/12".

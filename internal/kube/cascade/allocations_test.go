@@ -5,12 +5,13 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/internal/format/kubevalue"
+	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
 
 func TestAllocationsHaveTheAPIServersBits(t *testing.T) {
 	stored := func(span string, bits ...byte) []byte {
-		object := withField(withField(nil, 2, []byte(span)), 3, bits)
-		return append([]byte(kubevalue.ProtobufMark), withField(nil, kubevalue.EnvelopeObject, object)...)
+		object := wire.WithField(wire.WithField(nil, 2, []byte(span)), 3, bits)
+		return kubevalue.WithObject([]byte(kubevalue.ProtobufMark), object)
 	}
 	a := Allocations{Ports: []int{30009, 80}, IPs: []string{"10.96.0.10", "fd00::a", "192.168.0.1"}}
 	for _, span := range []string{"30000-32767", "10.96.0.0/12", "fd00::/112"} {

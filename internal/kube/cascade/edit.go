@@ -34,18 +34,18 @@ func reviveProtobuf(value []byte, kind Kind) []byte {
 	finalizers := slices.DeleteFunc(repeatedField(metadata, metaFinalizers), func(name []byte) bool {
 		return slices.Contains(deletionFinalizers, string(name))
 	})
-	metadata = withField(metadata, metaFinalizers, finalizers...)
-	metadata = withField(metadata, metaDeleted)
-	metadata = withField(metadata, metaGracePeriod)
-	object = withField(object, objectMetadata, metadata)
+	metadata = wire.WithField(metadata, metaFinalizers, finalizers...)
+	metadata = wire.WithField(metadata, metaDeleted)
+	metadata = wire.WithField(metadata, metaGracePeriod)
+	object = wire.WithField(object, objectMetadata, metadata)
 	if kind == Namespace {
 		const specFinalizers, statusPhase = 1, 1
 		if wire.Find(object, objectSpec, specFinalizers) == nil {
-			object = withField(object, objectSpec, withField(nil, specFinalizers, []byte("kubernetes")))
+			object = wire.WithField(object, objectSpec, wire.WithField(nil, specFinalizers, []byte("kubernetes")))
 		}
-		object = withField(object, objectStatus, withField(nil, statusPhase, []byte("Active")))
+		object = wire.WithField(object, objectStatus, wire.WithField(nil, statusPhase, []byte("Active")))
 	}
-	return withObject(value, object)
+	return kubevalue.WithObject(value, object)
 }
 
 func reviveJSON(value []byte, kind Kind) []byte {
@@ -93,13 +93,8 @@ func deleteItems(object map[string]any, name string, isUnwanted func(any) bool) 
 func WithOwnersOf(value, donor []byte) []byte {
 	owners := repeatedField(wire.Find(protobufObject(donor), objectMetadata), metaOwners)
 	object := protobufObject(value)
-	metadata := withField(wire.Find(object, objectMetadata), metaOwners, owners...)
-	return withObject(value, withField(object, objectMetadata, metadata))
-}
-
-// withObject replaces the object in a protobuf value's envelope.
-func withObject(value, object []byte) []byte {
-	return slices.Concat(protobufMark, withField(value[len(protobufMark):], kubevalue.EnvelopeObject, object))
+	metadata := wire.WithField(wire.Find(object, objectMetadata), metaOwners, owners...)
+	return kubevalue.WithObject(value, wire.WithField(object, objectMetadata, metadata))
 }
 
 func repeatedField(message []byte, number protowire.Number) (contents [][]byte) {
@@ -109,29 +104,4 @@ func repeatedField(message []byte, number protowire.Number) (contents [][]byte) 
 		}
 	}
 	return contents
-}
-
-// withField returns a message in which a field has the given contents, or is
-// absent. Fields stay in order of number, as the API server writes them, and all
-// others keep their bytes.
-func withField(message []byte, number protowire.Number, contents ...[]byte) []byte {
-	var before, after []byte
-	for len(message) > 0 {
-		found, _, size := protowire.ConsumeField(message)
-		if size < 0 {
-			break
-		}
-		switch {
-		case found < number:
-			before = append(before, message[:size]...)
-		case found > number:
-			after = append(after, message[:size]...)
-		}
-		message = message[size:]
-	}
-	for _, content := range contents {
-		before = protowire.AppendTag(before, number, protowire.BytesType)
-		before = protowire.AppendBytes(before, content)
-	}
-	return slices.Concat(before, after, message)
 }

@@ -77,3 +77,7 @@ func (o *Object) IsControllersOwn() bool {
 func (o *Object) IsDerived() bool {
 	return o.resource == "endpointslices" || o.resource == "ipaddresses"
 }
+
+// MayBeReclaimed reports whether the API server removes the object if it sees that before its
+// Service. It would make a new one only after minutes, so the object is worth a second write.
+func (o *Object) MayBeReclaimed() bool { return o.resource == "ipaddresses" }

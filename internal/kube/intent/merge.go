@@ -131,7 +131,7 @@ func PutBack(now, old []byte, fields Fields) []byte {
 	}
 	maps.DeleteFunc(merged, func(_ Field, raw []byte) bool { return raw == nil })
 	if present.isProtobuf() {
-		return withObject(now, merged.protobuf())
+		return kubevalue.WithObject(now, merged.protobuf())
 	}
 	return merged.json()
 }
@@ -168,18 +168,6 @@ func (p parts) protobuf() []byte {
 
 func appendField(message []byte, number protowire.Number, content []byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(message, number, protowire.BytesType), content)
-}
-
-// withObject replaces the object in a protobuf value's envelope.
-func withObject(value, object []byte) []byte {
-	replaced := []byte(kubevalue.ProtobufMark)
-	eachRun(value[len(replaced):], func(number protowire.Number, run []byte) {
-		if number == kubevalue.EnvelopeObject {
-			run = appendField(nil, number, object)
-		}
-		replaced = append(replaced, run...)
-	})
-	return replaced
 }
 
 func (p parts) json() []byte {

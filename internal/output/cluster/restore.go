@@ -161,8 +161,7 @@ func (w *writer) decide() cascade.Outcomes {
 			w.result.Outcomes[o] = now
 		case now == cascade.Exists, o.UID == "" && o.Change == cascade.Deleted && exists: // without a UID, any update looks like another object
 			w.result.Outcomes[o], outcomes[o] = done, cascade.Exists
-		case o.Resource() == "ipaddresses" && now == cascade.Absent:
-			// The API server has seen it before its Service, and has reclaimed it. It would make a new one only after minutes.
+		case o.MayBeReclaimed() && now == cascade.Absent:
 			w.result.Outcomes[o] = cascade.LeftToController
 		case o.IsDerived():
 			outcomes[o] = cascade.Exists

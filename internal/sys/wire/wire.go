@@ -2,7 +2,11 @@
 // a record without allocating, and redaction to change one without moving it.
 package wire
 
-import "google.golang.org/protobuf/encoding/protowire"
+import (
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
 
 // Field is a varint or a length-delimited field. etcd stores no other kind.
 type Field struct {
@@ -100,4 +104,29 @@ func Number(message []byte, number protowire.Number) uint64 {
 		}
 	}
 	return 0
+}
+
+// WithField returns a message in which a field has the given contents, or is
+// absent. Fields stay in order of number, as generated code writes them, and all
+// others keep their bytes.
+func WithField(message []byte, number protowire.Number, contents ...[]byte) []byte {
+	var before, after []byte
+	for len(message) > 0 {
+		found, _, size := protowire.ConsumeField(message)
+		if size < 0 {
+			break
+		}
+		switch {
+		case found < number:
+			before = append(before, message[:size]...)
+		case found > number:
+			after = append(after, message[:size]...)
+		}
+		message = message[size:]
+	}
+	for _, content := range contents {
+		before = protowire.AppendTag(before, number, protowire.BytesType)
+		before = protowire.AppendBytes(before, content)
+	}
+	return slices.Concat(before, after, message)
 }
