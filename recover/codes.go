@@ -138,6 +138,7 @@ const (
 	FindingNamespaceDeleted      = "namespace-deleted"
 	FindingCRDDeleted            = "crd-deleted"
 	FindingObjectsDeleted        = "objects-deleted"
+	FindingObjectsChanged        = "objects-changed"
 	FindingRevertReach           = "revert-reach"
 	FindingEventsFillDB          = "events-fill-db"
 	FindingWebhookMayBlock       = "webhook-may-block"

@@ -334,6 +334,25 @@ func TestDoctorMentionsManyDeletions(t *testing.T) {
 	execute(t, "doctor", s.Dir, "--live").says("objects-deleted", "about 6 objects were deleted together", ":01:00", "revert "+s.Dir).omits("revert-reach")
 }
 
+func TestDoctorMentionsManyOverwrites(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	s.create("namespaces/kube-system", "system")
+	writeAt := func(minute, stamped int, manager string, count int) {
+		s.put("leases/kube-system/kube-controller-manager", object("lease", "kube-controller-manager", minute, "", ""))
+		for i := range 2 * count {
+			key := fmt.Sprintf("configmaps/shop/%d", i/2)
+			s.put(key, object(key, manager, stamped, `,"creationTimestamp":"2026-03-01T14:01:00Z"`, ""))
+		}
+	}
+	writeAt(1, 1, "kubectl", 9) // their creation
+	writeAt(2, 2, "kubectl", 6)
+	writeAt(3, 2, "kubectl", 7) // their status
+	writeAt(4, 4, "operator", 8)
+	writeAt(5, 5, "kubectl", 4)
+	execute(t, "doctor", s.Dir, "--live").says("objects-changed", "about 6 objects were changed together", ":02:00", "revert "+s.Dir).omits("other such")
+}
+
 // The sample is never regenerated.
 func TestTheFirstUndoFormatIsRead(t *testing.T) {
 	t.Parallel()

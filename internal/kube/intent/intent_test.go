@@ -119,6 +119,16 @@ func TestTwoManagersInOneSecondAreToldApart(t *testing.T) {
 	}
 }
 
+func TestOnlyAToolOverwrites(t *testing.T) {
+	created := func(d *appsv1.Deployment) { d.CreationTimestamp = metav1.Unix(100, 0) }
+	if at := OverwrittenAt(deployment(t, created, stamp("operator", "", 300), stamp("kubectl", "status", 300))); !at.IsZero() {
+		t.Errorf("an object that kubectl has only made was overwritten at %s", at)
+	}
+	if at := OverwrittenAt(deployment(t, created, stamp("helm", "", 200), stamp("operator", "", 300))); at.Unix() != 200 {
+		t.Errorf("Helm wrote at 200, not at %d", at.Unix())
+	}
+}
+
 func TestPutBackGivesTheBytesThatTheAPIServerWould(t *testing.T) {
 	old, bad := deployment(t), deployment(t, pause, label, stamp("kubectl-edit", "", 200))
 	now := deployment(t, pause, label, scale, progress, stamp("kubectl-edit", "", 200))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 	"github.com/zeebo/xxh3"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/etcdrescue/etcdrescue/internal/sys/wire"
 )
@@ -74,6 +75,40 @@ func Managers(value []byte) (names []string) {
 		})
 	}
 	return names
+}
+
+// OverwrittenAt returns when a known tool last changed an object that existed, or zero.
+// It reads only the metadata, so it is much quicker than [Of].
+func OverwrittenAt(value []byte) (at time.Time) {
+	o, ok := open(value)
+	if !ok {
+		return at
+	}
+	created, entries := o.stamps()
+	for _, e := range entries {
+		if e.at > max(created, at.Unix()) && e.subresource != "status" && IsTool(e.manager) {
+			at = time.Unix(e.at, 0)
+		}
+	}
+	return at
+}
+
+// stamps returns the creationTimestamp in Unix seconds, and the managedFields.
+func (o object) stamps() (created int64, entries []entry) {
+	if !o.isProtobuf() {
+		meta := o.json.Get(metadata)
+		return meta.Get("creationTimestamp").Time().Unix(), o.entries([]byte(meta.Get(managedFields.Name).Raw))
+	}
+	const creationTimestamp, managed, seconds = 8, 17, 1
+	eachRun(wire.Find(o.protobuf.Object, objectMetadata), func(number protowire.Number, run []byte) {
+		switch number {
+		case creationTimestamp:
+			created = int64(wire.Number(contentOf(run), seconds))
+		case managed:
+			entries = o.entries(run)
+		}
+	})
+	return created, entries
 }
 
 // The beginnings of the names of field managers.

@@ -117,6 +117,7 @@ const (
 	NamespaceDeleted      Code = "namespace-deleted"
 	CRDDeleted            Code = "crd-deleted"
 	ObjectsDeleted        Code = "objects-deleted"
+	ObjectsChanged        Code = "objects-changed"
 	RevertReach           Code = "revert-reach"
 	EventsFillDB          Code = "events-fill-db"
 	WebhookMayBlock       Code = "webhook-may-block"

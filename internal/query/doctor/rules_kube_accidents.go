@@ -12,48 +12,76 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/sys/text"
 )
 
-// accidentScan looks for many deletions in a short time. It reads no value but that of one
-// Lease, which is its clock, so it adds little to a scan. The revert command tells more.
+// accidentScan looks for many objects that are deleted or overwritten in a short time. Its
+// clock is one Lease. It compares no values, so it adds little to a scan. The revert command tells more.
 type accidentScan struct {
 	// oldest and now are the first and the last time seen.
-	oldest, now time.Time
-	runs        []deletionRun
+	oldest, now           time.Time
+	deletions, overwrites bursts
 }
 
-type deletionRun struct {
+// bursts follows one kind of change.
+type bursts struct {
+	// began and ended are those of the current burst, and keys its objects.
 	began, ended time.Time
-	objects      int
+	keys         map[string]bool
+	// large counts the large ones so far. The last of them began at lastBegan.
+	large, lastObjects int
+	lastBegan          time.Time
 }
 
 const (
-	// A run ends after this long without a deletion, and is mentioned from this size on.
-	runPause = 10 * time.Second
-	largeRun = 5
+	// A burst ends after this long without a change, and is mentioned from this size on.
+	burstPause = 10 * time.Second
+	largeBurst = 5
 )
 
 var leaderLease = []byte("/leases/kube-system/kube-controller-manager")
 
 // visit takes the next change. roots has seen it, and leaves out what has a finding of its own.
 func (s *accidentScan) visit(key, value []byte, isDeleted bool, roots *cascade.Finder) {
-	if !isDeleted {
-		if bytes.HasSuffix(key, leaderLease) {
-			s.tick(clock.OfValue(value).NotBefore)
-		}
-		return
+	if !isDeleted && bytes.HasSuffix(key, leaderLease) {
+		s.tick(clock.OfValue(value).NotBefore)
 	}
 	path, isObject := roots.Prefixes.Parse(key)
-	if !isObject || s.now.IsZero() || cascade.IsBookkeeping(path) || roots.Explains(path) || cascade.DeleterOf(path, nil) != intent.Person {
-		return
+	switch {
+	case !isObject, s.now.IsZero(), cascade.IsBookkeeping(path), cascade.DeleterOf(path, nil) != intent.Person:
+	case isDeleted && !roots.Explains(path):
+		s.deletions.add(key, s.now)
+	case !isDeleted && s.now.Sub(intent.OverwrittenAt(value)).Abs() <= burstPause: // later writes of the status keep that time
+		s.overwrites.add(key, s.now)
 	}
-	if n := len(s.runs); n == 0 || s.now.Sub(s.runs[n-1].ended) > runPause {
-		s.runs = append(slices.DeleteFunc(s.runs, deletionRun.isSmall), deletionRun{began: s.now})
-	}
-	run := &s.runs[len(s.runs)-1]
-	run.ended = s.now
-	run.objects++
 }
 
-func (r deletionRun) isSmall() bool { return r.objects < largeRun }
+func (b *bursts) add(key []byte, now time.Time) {
+	if now.Sub(b.ended) > burstPause {
+		b.began, b.keys = now, map[string]bool{}
+	}
+	b.ended, b.keys[string(key)] = now, true
+	if len(b.keys) < largeBurst {
+		return
+	}
+	if !b.lastBegan.Equal(b.began) {
+		b.large++
+	}
+	b.lastBegan, b.lastObjects = b.began, len(b.keys)
+}
+
+// findings has one for the last large burst, if there is any.
+func (b bursts) findings(code Code, verb, next string) []Finding {
+	if b.large == 0 {
+		return nil
+	}
+	f := Finding{
+		Code: code, Severity: Info, Next: next,
+		Message: fmt.Sprintf("about %s were %s together at %s", text.Count(b.lastObjects, "object"), verb, clock.Format(b.lastBegan)),
+		Impact:  "if that was an accident, revert lists it, with the command that takes it back",
+	}
+	if b.large > 1 {
+		f.Message += ", after " + text.Count(b.large-1, "other such burst")
+	}
+	return []Finding{f}
+}
 
 func (s *accidentScan) tick(now time.Time) {
 	if s.oldest.IsZero() {
@@ -62,21 +90,10 @@ func (s *accidentScan) tick(now time.Time) {
 	s.now = now
 }
 
-// accidentFindings are only notes, since most deletions are meant.
+// accidentFindings are only notes, since most changes are meant.
 func (k kubeFacts) accidentFindings(run kubeCommands) (all []Finding) {
 	list := run.etcdrescue("revert", run.choice...)
-	if large := slices.DeleteFunc(slices.Clone(k.accidents.runs), deletionRun.isSmall); len(large) > 0 {
-		last := large[len(large)-1]
-		f := Finding{
-			Code: ObjectsDeleted, Severity: Info, Next: list,
-			Message: fmt.Sprintf("about %s were deleted together at %s", text.Count(last.objects, "object"), clock.Format(last.began)),
-			Impact:  "if that was an accident, revert lists it, with the command that takes it back",
-		}
-		if len(large) > 1 {
-			f.Message += ", after " + text.Count(len(large)-1, "other large deletion")
-		}
-		all = append(all, f)
-	}
+	all = slices.Concat(k.accidents.deletions.findings(ObjectsDeleted, "deleted", list), k.accidents.overwrites.findings(ObjectsChanged, "changed", list))
 	if k.isCompacted && !k.accidents.oldest.IsZero() {
 		all = append(all, Finding{
 			Code: RevertReach, Severity: Info, Next: list,
