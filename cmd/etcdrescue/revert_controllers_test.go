@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"strings"
+	"sync"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -117,6 +119,59 @@ func TestRevertGivesOrphansTheirOwnerAgain(t *testing.T) {
 	s.create(owner, "another")
 	expectOutcomes(writeTo(t, s.Server, args...).exits(exitFound),
 		map[string]string{owner: "conflict", deployment: "deleted-since", orphan: "owner-gone", edited: "owner-gone", adopted: "conflict"})
+}
+
+// The collector would delete an object that names an owner which is not there.
+func TestRevertNamesNoOwnerThatIsGone(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const owner, orphan, freed = "example.com/clusters/shop/pg", "secrets/shop/orphan", "secrets/shop/freed"
+	s.create("namespaces/shop", "shop")
+	s.create(owner, "pg")
+	s.put(orphan, object(orphan, "operator", 1, controlledBy("Cluster", "pg"), ""))
+	s.put(freed, object(freed, "operator", 1, controlledBy("Cluster", "gone-before"), ""))
+	args := during(s.Server, func() {
+		s.put(freed, object(freed, "kubectl-replace", 2, "", `,"data":{"a":"b"}`))
+		s.put(orphan, object(orphan, "operator", 1, "", ""))
+		s.remove(owner)
+	})
+
+	// A GitOps tool prunes the owner as soon as it is back.
+	ctx, stop := context.WithCancel(t.Context())
+	var pruner sync.WaitGroup
+	puts := s.Client().Watch(ctx, s.root+owner, clientv3.WithFilterDelete(), clientv3.WithRev(revisionOf(s.Server)))
+	pruner.Go(func() {
+		for range puts {
+			_, _ = s.Client().Delete(ctx, s.root+owner) // a failure shows in the outcomes
+		}
+	})
+	done := writeTo(t, s.Server, args...)
+	stop()
+	pruner.Wait()
+	expectOutcomes(done.exits(exitFound), map[string]string{owner: "deleted-again", orphan: "changed-again", freed: "owner-gone"})
+	for key, value := range valuesAt(s.Server, s.root+"secrets/", 0) {
+		if strings.Contains(value, "ownerReferences") {
+			t.Errorf("%s is %s", key, value)
+		}
+	}
+}
+
+func TestRevertPutsBackAnObjectThatLostOneOwnerAndThenWent(t *testing.T) {
+	t.Parallel()
+	s := apiServer{fixtures.Start(t, cluster.V36), "/registry/"}
+	const first, second, shared = "configmaps/shop/first", "configmaps/shop/second", "secrets/shop/shared"
+	s.create("namespaces/shop", "shop")
+	s.create(first, "first")
+	s.create(second, "second")
+	s.put(shared, object(shared, "operator", 1, `,"ownerReferences":[{"uid":"first"},{"uid":"second"}]`, ""))
+	args := during(s.Server, func() {
+		s.remove(first)
+		s.put(shared, object(shared, "operator", 1, `,"ownerReferences":[{"uid":"second"}]`, ""))
+		s.remove(second)
+	})
+	args[0] = s.Backup() // it knows nothing of what follows
+	s.remove(shared)
+	expectOutcomes(writeTo(t, s.Server, args...).exits(exitDone), map[string]string{first: "put", second: "put", shared: "put"})
 }
 
 func TestRevertOfANewNamespaceLeavesNothingInIt(t *testing.T) {

@@ -20,7 +20,9 @@ func (o *Object) isChangedSince(now State) bool {
 	if o.isAdoptedSince(now) {
 		return true
 	}
-	if now.Version.Sum() == o.After.Version.Sum() {
+	// Controllers also remove finalizers and owners, so those count only if a revert writes them.
+	hasOtherTies := o.Fields.HasTies() && !now.Version.HasSameTies(o.After.Version)
+	if now.Version.Sum() == o.After.Version.Sum() && !hasOtherTies {
 		return false
 	}
 	return o.WasChangedSince || now.UID != o.Newest.UID || now.Version.AuthorAfter(o.Newest.Version) == intent.Person

@@ -17,7 +17,8 @@ func (s *Set) addOrphans(candidates []*Object) {
 			adopts := isWorkloadsOwn(o.resource) && slices.Contains(eagerResources, owner.resource)
 			return s.members[owner] && owner.WentAt != 0 && !adopts && !o.Last.isOwnedBy(owner.UID)
 		}
-		if o.WentAt != 0 || !slices.ContainsFunc(s.owners(o), isLost) {
+		isAboutToGo := s.members[o] && o.Change == Deleted
+		if o.WentAt != 0 || isAboutToGo || !slices.ContainsFunc(s.owners(o), isLost) {
 			continue
 		}
 		if o.Change != Changed { // whatever else was written to it is not selected
@@ -40,8 +41,17 @@ func (o *Object) isAdoptedSince(now State) bool {
 	return o.regainsOwners() && slices.ContainsFunc(now.Owners, isLater)
 }
 
-// regainsLostOwner reports whether a revert would name an owner that is gone, so that the collector acts on the object.
+// RegainedOwners returns those that a revert names again in an object's present value. The
+// collector deletes the object if they are not there by then. One that is not known is nil.
+func (s *Set) RegainedOwners(o *Object, now State) (owners []*Object) {
+	for _, reference := range o.Owners {
+		if o.regainsOwners() && !now.isOwnedBy(reference.UID) {
+			owners = append(owners, s.byUID[reference.UID])
+		}
+	}
+	return owners
+}
+
 func (d *decider) regainsLostOwner(o *Object, now State) bool {
-	isGone := func(owner *Object) bool { return !now.isOwnedBy(owner.UID) && !d.willExist(owner) }
-	return o.regainsOwners() && slices.ContainsFunc(d.owners(o), isGone)
+	return slices.ContainsFunc(d.RegainedOwners(o, now), func(owner *Object) bool { return owner == nil || !d.willExist(owner) })
 }

@@ -99,6 +99,7 @@ func TestWhoWrote(t *testing.T) {
 		"a finalizer by hand":              {nil, edits{guardedBy("kubectl-patch")}, Person},
 		"its removal":                      {edits{guardedBy("kubectl-patch")}, edits{unguard}, Person},
 		"an operator's finalizer":          {edits{guardedBy("kubectl-patch")}, edits{guardedBy("operator")}, Nobody},
+		"a GitOps tool's own":              {nil, edits{guardedBy("helm-controller")}, Nobody},
 		"the removal of an operator's":     {edits{guardedBy("operator")}, edits{unguard}, Nobody},
 		"a label by the status' writer":    {edits{stamp("operator", "status", 100)}, edits{label, stamp("operator", "", 200)}, Controller},
 	} {

@@ -47,11 +47,11 @@ func (o object) entries(raw []byte) (all []entry) {
 	return all
 }
 
-// tiesOfTools stands for the finalizers and owner references that people have set. Only a known
-// tool counts here, since setting those is just what an unknown operator does.
-func tiesOfTools(entries []entry) (sum uint64) {
+// tiesByHand stands for the finalizers and owner references that people have set. Only a tool
+// that they run counts here, since operators and GitOps tools set their own.
+func tiesByHand(entries []entry) (sum uint64) {
 	for _, e := range entries {
-		if !IsTool(e.manager) {
+		if !isHandTool(e.manager) {
 			continue
 		}
 		for name, set := range gjson.GetBytes(e.fields, "f:metadata").ForEach {
@@ -148,6 +148,11 @@ func GitOpsTool(manager string) string {
 
 // IsTool reports whether a field manager is known to write only what people ask for.
 func IsTool(manager string) bool { return isAmong(handTools, manager) || GitOpsTool(manager) != "" }
+
+// isHandTool leaves out the programs that are named after one, such as helm-controller.
+func isHandTool(manager string) bool {
+	return isAmong(handTools, manager) && GitOpsTool(manager) == "" && !strings.HasSuffix(manager, "-operator")
+}
 
 // IsUnknown reports whether a field manager may be a person's tool as well as a controller.
 func IsUnknown(manager string) bool {

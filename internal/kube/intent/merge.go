@@ -25,6 +25,9 @@ func (set Fields) With(f Field) Fields {
 	return larger
 }
 
+// HasTies reports whether the finalizers or the owners are among them.
+func (set Fields) HasTies() bool { return set[finalizers] || set[Owners] }
+
 func (set Fields) has(f Field) bool { return set[f] || set[All] && f.isIntent() }
 
 // parts are an object's fields with their bytes.

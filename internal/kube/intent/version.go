@@ -97,7 +97,7 @@ func Of(value []byte) (v Version) {
 	v.Expires, v.HasExpired = o.expiry()
 	v.add(entries)
 	if hasTies {
-		v.ties = tiesOfTools(entries)
+		v.ties = tiesByHand(entries)
 	}
 	return v
 }
@@ -212,8 +212,11 @@ func (h *helmMarks) release() (name string, isBusy bool) {
 	return "", false
 }
 
-// Sum stands for all that people write in the value.
-func (v Version) Sum() uint64 { return v.content + v.labels + v.ties }
+// Sum stands for all that people write in the value, but for finalizers and owners.
+func (v Version) Sum() uint64 { return v.content + v.labels }
+
+// HasSameTies reports whether people have set the same finalizers and owners in another version.
+func (v Version) HasSameTies(other Version) bool { return v.ties == other.ties }
 
 // LosesOwner reports whether an earlier version of the object had more owner references.
 func (v Version) LosesOwner(earlier Version) bool { return v.ownersSize < earlier.ownersSize }
@@ -231,7 +234,7 @@ func (v Version) Maker() Author {
 func (v Version) AuthorAfter(earlier Version) Author {
 	isSameContent := v.content == earlier.content
 	switch {
-	case v.ties != earlier.ties:
+	case !v.HasSameTies(earlier):
 		return Person
 	case isSameContent && v.labels == earlier.labels:
 		return Nobody

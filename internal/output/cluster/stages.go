@@ -66,6 +66,13 @@ func (b *batch) writeStage(ctx context.Context, stage cascade.Stage, detached ma
 			}
 		}
 		for _, o := range family {
+			hasOwners, err := b.hasRegainedOwners(ctx, o)
+			if err != nil {
+				return err
+			}
+			if !hasOwners { // the next round decides
+				continue
+			}
 			value, err := b.valueFor(ctx, o, b.outcomes[o])
 			if err != nil {
 				return err
@@ -84,6 +91,25 @@ func (b *batch) writeStage(ctx context.Context, stage cascade.Stage, detached ma
 		}
 	}
 	return b.flush(ctx)
+}
+
+// hasRegainedOwners looks again at the owners that a living object is about to get back. Their
+// own writes may have failed, or been undone since.
+func (b *batch) hasRegainedOwners(ctx context.Context, o *cascade.Object) (bool, error) {
+	if b.outcomes[o] != cascade.Altered {
+		return true, nil
+	}
+	for _, owner := range b.Set.RegainedOwners(o, b.present[o.Key]) {
+		isThere := false
+		err := liveKeys{b.Client, ctx, false}.Get([]string{owner.Key}, func(key, value []byte, _ int64) {
+			now := b.Set.Reader.Read(key, value)
+			isThere = now.IsSameObject(owner.State) && !now.IsDying()
+		})
+		if !isThere {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 func (b *batch) add(ctx context.Context, e edit) error {

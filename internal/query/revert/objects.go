@@ -136,7 +136,8 @@ func (s selector) objectOf(ctx context.Context, name keys.Name) (o *cascade.Obje
 	if o.WentAt == cascade.During {
 		o.WentAt = 0
 	}
-	isAsBefore := k.Origin != "" && o.Version.Sum() == o.After.Version.Sum() && (o.UID != "" || o.IsSameObject(o.After))
+	isSameIntent := o.Version.Sum() == o.After.Version.Sum() && o.Version.HasSameTies(o.After.Version)
+	isAsBefore := k.Origin != "" && isSameIntent && (o.UID != "" || o.IsSameObject(o.After))
 	if isChosen = isChosen && isAccident && !isAsBefore; isChosen {
 		o.Change = cascade.Changed
 	}
