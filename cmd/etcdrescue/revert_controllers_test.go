@@ -278,6 +278,7 @@ func TestRevertDeletesNoVolumeThatItCannotRead(t *testing.T) {
 	s.create("namespaces/shop", "shop")
 	args := during(s.Server, func() { s.put("persistentvolumes/disk", "k8s:enc:aescbc:v1:key1:sealed") })
 	expectOutcomes(writeTo(t, s.Server, args...).exits(exitFound), map[string]string{"persistentvolumes/disk": "volume-at-risk"})
+	execute(t, "revert", s.Dir, "--live").exits(exitDone).says("Some objects are encrypted", "--encryption-config")
 }
 
 func TestRevertBringsBackAKeyThatTheAccidentGaveALease(t *testing.T) {

@@ -55,6 +55,9 @@ func (a *app) listBursts(c *cobra.Command, args []string, view *session.View, qu
 	if !found.Reach.IsWhole {
 		conclusion += " To go further back, name an older backup as a SOURCE too."
 	}
+	if found.HasSealed {
+		conclusion += " Some objects are encrypted, so a controller's writes to those count as a person's. --encryption-config with their key tells them apart."
+	}
 	return cmp.Or(err, a.conclude(conclusion), a.incomplete(append(f.gaps(), shorten(found.Missing)...)...))
 }
 

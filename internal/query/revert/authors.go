@@ -32,6 +32,8 @@ type witness struct {
 	fits    func(key, value []byte) bool
 	last    map[keys.Name]*sighting
 	churn   churn
+	// hasMetSealed means that an encrypted value could not be opened.
+	hasMetSealed bool
 }
 
 // sighting is what is kept of a key's last value.
@@ -43,7 +45,9 @@ type sighting struct {
 }
 
 func (w *witness) sight(key, value []byte) sighting {
-	return sighting{Version: intent.Of(w.objects.Plain(key, value)), fits: w.fits == nil || w.fits(key, value)}
+	plain := w.objects.Plain(key, value)
+	w.hasMetSealed = w.hasMetSealed || cascade.IsEncrypted(plain)
+	return sighting{Version: intent.Of(plain), fits: w.fits == nil || w.fits(key, value)}
 }
 
 // see takes the last of a key's changes so far, with its value.

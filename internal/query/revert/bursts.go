@@ -52,6 +52,8 @@ type Bursts struct {
 	Reach Reach   `json:"reach"`
 	// Missing says what damage has kept from the search.
 	Missing []string `json:"-"`
+	// HasSealed means that some objects are encrypted, and no key opens them.
+	HasSealed bool `json:"-"`
 }
 
 // Likeliest returns at most so many bursts, in their order: half are the newest, and the
@@ -95,7 +97,7 @@ func FindBursts(ctx context.Context, view *session.View, q Query) (*Bursts, erro
 	}) {
 		g.add(s)
 	}
-	found := &Bursts{List: []Burst{}, Reach: p.datedReach(), Missing: p.missing()}
+	found := &Bursts{List: []Burst{}, Reach: p.datedReach(), Missing: p.missing(), HasSealed: p.hasSealed}
 	for _, group := range g.groups {
 		if burst := g.describe(group); burst.Objects() > 0 {
 			found.List = append(found.List, burst)

@@ -84,7 +84,9 @@ type period struct {
 	reach       Reach
 	// isBeyondReach means that the window begins before the reach.
 	isBeyondReach bool
-	notes         []string
+	// hasSealed means that the authors of some changes are hidden by encryption.
+	hasSealed bool
+	notes     []string
 	// prunedUntil is set by blamePrunings.
 	prunedUntil map[keys.Name]int64
 	// timeline is read on demand, and is nil if the data has no clock.
@@ -132,6 +134,7 @@ func readPeriodIn(ctx context.Context, view *session.View, q Query) (*period, er
 	if err := p.readChanges(ctx, w); err != nil {
 		return nil, err
 	}
+	p.hasSealed = w.hasMetSealed
 	w.churn.asRoutine(p.changes)
 	p.blameJointDeletions()
 	return p, nil
