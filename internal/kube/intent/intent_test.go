@@ -68,7 +68,7 @@ func guardedBy(manager string) func(*appsv1.Deployment) {
 		d.Finalizers = append(d.Finalizers, "example.com/"+manager)
 		stamp(manager, "", 200)(d)
 		set := `{"f:metadata":{"f:finalizers":{".":{},"v:\"example.com/` + manager + `\"":{}}}}`
-		d.ManagedFields[len(d.ManagedFields)-1].FieldsV1 = &metav1.FieldsV1{Raw: []byte(set)}
+		d.ManagedFields[len(d.ManagedFields)-1].FieldsV1 = metav1.NewFieldsV1(set)
 	}
 }
 

@@ -101,7 +101,7 @@ func attend(ctx context.Context, o Options, left uint64, retry *backoff) (p plac
 		return p, err
 	}
 	defer follower.Close()
-	follower.LeastApplied = p.log.Applied // etcdutl's restore lowers the index after it has written the WAL
+	follower.LeastApplied = p.log.Applied      // etcdutl's restore lowers the index after it has written the WAL
 	if err := p.log.CheckFiles(); err != nil { // the WAL must still be the one whose place was found
 		return p, err
 	}
