@@ -34,10 +34,10 @@ var layout = []struct{ name, mayImport string }{
 	{"sys/s3", ""},
 
 	{"format/boltpage", ""},
-	{"format/gardener", ""},
+	{"format/gardener", "sys/readat"},
 	{"format/kubevalue", "sys/wire"},
 	{"format/walframe", "sys/wire"},
-	{"format/repo", "format/walframe"},
+	{"format/repo", "sys/readat format/walframe"},
 	{"sys/boltfile", "sys/panics format/boltpage"},
 
 	// This is below the readers, so that any package can know a key's path.
