@@ -37,7 +37,7 @@ func (r *Session) fetch(ctx context.Context, t Target) error {
 	for _, from := range r.Repositories {
 		fetched, err := from.Fetch(ctx, want, r.named)
 		switch {
-		case errors.Is(err, repository.ErrNoBase), errors.Is(err, repo.ErrEncrypted), errors.Is(err, repository.ErrSeveralClusters):
+		case errors.Is(err, repository.ErrNoBase), errors.Is(err, repo.ErrEncrypted), errors.Is(err, repository.ErrWhichHistory):
 			done.failures = append(done.failures, err)
 		case err != nil:
 			return err

@@ -17,8 +17,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/wal"
 )
 
-// ErrSeveralClusters means that a repository does not say which cluster a question is about.
-var ErrSeveralClusters = errors.New("several clusters have written to it at the same time")
+// ErrWhichHistory means that a repository does not say which cluster a question is about.
+var ErrWhichHistory = errors.New("name the folder of one history as the source")
 
 // Point is a place in a history. At most one field is set.
 type Point struct {
@@ -94,8 +94,20 @@ func (c candidate) ranBeside(chosen candidate, point Point) bool {
 	return c.end.Written > max(firstTaken(chosen.Bases()), when-leeway) && chosen.end.Written > firstTaken(c.Bases())
 }
 
+// wasWipedBefore reports whether an empty cluster has taken this one's place. That happens when
+// etcd starts again on a lost disk, and its backup goes on. The new one's revision is then below
+// all that is stored of the old, and no higher than its own entries have made. A restore brings
+// its revision along, and a recovery or a reset begins within the old history.
+func (c candidate) wasWipedBefore(chosen candidate) bool {
+	old, later := c.Bases(), chosen.Bases()
+	if c.Number >= chosen.Number || len(old) == 0 || len(later) == 0 {
+		return false
+	}
+	newest := later[len(later)-1]
+	return newest.Revision < old[0].Revision && uint64(newest.Revision) <= newest.Index+1
+}
+
 // choose returns the history that a question is about, and a warning if there are others.
-// After a disaster, an empty cluster often starts in the old one's place, and its backup goes on.
 func (r *Repository) choose(ctx context.Context, point Point, beside []*evidence.Source) (chosen candidate, warnings []string, err error) {
 	var all []candidate
 	for _, h := range slices.Backward(r.Histories) {
@@ -110,7 +122,10 @@ func (r *Repository) choose(ctx context.Context, point Point, beside []*evidence
 	}
 	chosen = slices.MaxFunc(all, compareCandidates)
 	if slices.ContainsFunc(all, func(c candidate) bool { return c.ranBeside(chosen, point) }) {
-		return chosen, nil, fmt.Errorf("%w; name the folder of one as the source: %s", ErrSeveralClusters, r.describe(all))
+		return chosen, nil, fmt.Errorf("several clusters have written to it at the same time; %w: %s", ErrWhichHistory, r.describe(all))
+	}
+	if point.Time.IsZero() && slices.ContainsFunc(all, func(c candidate) bool { return c.wasWipedBefore(chosen) }) {
+		return chosen, nil, fmt.Errorf("its newest history began empty, so an older one probably holds your data; %w: %s", ErrWhichHistory, r.describe(all))
 	}
 	if others := slices.DeleteFunc(all, func(c candidate) bool { return c.History == chosen.History }); len(others) > 0 {
 		warnings = []string{fmt.Sprintf("the cluster was restored, reset or made anew, so %s holds several histories. %s is used. To use another, name its folder as the source: %s",
