@@ -100,7 +100,7 @@ func (c candidate) ranBeside(chosen candidate, point Point) bool {
 // its revision along, and a recovery or a reset begins within the old history.
 func (c candidate) wasWipedBefore(chosen candidate) bool {
 	old, later := c.Bases(), chosen.Bases()
-	if c.Number >= chosen.Number || len(old) == 0 || len(later) == 0 {
+	if c.Number >= chosen.Number || !c.hasBegun || len(later) == 0 {
 		return false
 	}
 	newest := later[len(later)-1]
