@@ -94,17 +94,34 @@ func (c candidate) ranBeside(chosen candidate, point Point) bool {
 	return c.end.Written > max(firstTaken(chosen.Bases()), when-leeway) && chosen.end.Written > firstTaken(c.Bases())
 }
 
-// wasWipedBefore reports whether an empty cluster has taken this one's place. That happens when
-// etcd starts again on a lost disk, and its backup goes on. The new one's revision is then below
-// all that is stored of the old, and no higher than its own entries have made. A restore brings
-// its revision along, and a recovery or a reset begins within the old history.
-func (c candidate) wasWipedBefore(chosen candidate) bool {
-	old, later := c.Bases(), chosen.Bases()
-	if c.Number >= chosen.Number || !c.hasBegun || len(later) == 0 {
+// wipedBefore returns the histories in whose place the chosen one has begun empty. That happens
+// when etcd starts again on a lost disk, and its backup goes on. all has the newest first.
+func wipedBefore(chosen candidate, all []candidate) (older []candidate) {
+	for _, c := range slices.Backward(all) {
+		isEmpty := c.descendsFromNone(older)
+		switch {
+		case c.History == chosen.History && isEmpty:
+			return older
+		case c.History == chosen.History:
+			return nil
+		case !isEmpty && len(c.Bases()) > 0:
+			older = append(older, c)
+		}
+	}
+	return nil
+}
+
+// descendsFromNone reports whether the revision is below all that is stored of some older
+// histories, and no higher than its own entries have made. A recovery or a reset begins within an
+// older history, and a restore brings its revision along.
+func (h *History) descendsFromNone(older []candidate) bool {
+	bases := h.Bases()
+	if len(bases) == 0 || len(older) == 0 {
 		return false
 	}
-	newest := later[len(later)-1]
-	return newest.Revision < old[0].Revision && uint64(newest.Revision) <= newest.Index+1
+	newest := bases[len(bases)-1]
+	mayBeParent := func(c candidate) bool { return c.Bases()[0].Revision <= newest.Revision }
+	return uint64(newest.Revision) <= newest.Index+1 && !slices.ContainsFunc(older, mayBeParent)
 }
 
 // choose returns the history that a question is about, and a warning if there are others.
@@ -124,7 +141,7 @@ func (r *Repository) choose(ctx context.Context, point Point, beside []*evidence
 	if slices.ContainsFunc(all, func(c candidate) bool { return c.ranBeside(chosen, point) }) {
 		return chosen, nil, fmt.Errorf("several clusters have written to it at the same time; %w: %s", ErrWhichHistory, r.describe(all))
 	}
-	if point.Time.IsZero() && slices.ContainsFunc(all, func(c candidate) bool { return c.wasWipedBefore(chosen) }) {
+	if point.Time.IsZero() && slices.ContainsFunc(wipedBefore(chosen, all), func(c candidate) bool { return c.hasBegun }) {
 		return chosen, nil, fmt.Errorf("its newest history began empty, so an older one probably holds your data; %w: %s", ErrWhichHistory, r.describe(all))
 	}
 	if others := slices.DeleteFunc(all, func(c candidate) bool { return c.History == chosen.History }); len(others) > 0 {
