@@ -256,7 +256,8 @@ func (p *period) isAccident(c change) bool {
 func (p *period) scan(ctx context.Context, w *witness) error {
 	return p.scanStore(ctx, p.isRead, func(r *db.Record, c change) {
 		name := keys.Name(r.Key)
-		changes := append(p.changes[name], c)
+		changes := p.changes[name]
+		changes = append(changes, c)
 		w.see(name, changes, r.Value)
 		if last := len(changes) - 1; c.at < p.first && !changes[last].isReleaseBusy {
 			changes = append(changes[:0], changes[last])
